@@ -32,7 +32,8 @@ else()
 endif()
 message(STATUS "mlx-cholesky: ${BACKEND} backend, for MLX ${MLX_VERSION} (${MLX_LIBRARY})")
 
-file(GLOB sources CONFIGURE_DEPENDS src/*.cpp src/primitives/*.cpp src/plan/*.cpp src/cpu/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp src/primitives/*.cpp src/plan/*.cpp src/cpu/*.cpp
+     src/bindings/*.cpp src/ops/*.cpp src/gpu/*.cpp)
 # Sharing MLX's nanobind domain is what lets an mx.array cross into this module.
 nanobind_add_module(_ext NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN mlx ${sources})
 add_dependencies(_ext metal_source)
