@@ -13,11 +13,26 @@ namespace mx = mlx::core;
 // `info` may be null.
 void factor(const mx::array& a, mx::array& l, mx::array* info, mx::Stream stream);
 
-void solve(const mx::array& a, Part triangle, const mx::array& b, mx::array& x, mx::Stream stream);
+// Factors A + added I. Try t adds jitter 10^(t - 1), for t from 1 to `tries`, after a try with
+// none. `jitter` is (..., 1, 1) and broadcasts over the batch. `added` has the batch's shape.
+void factor_with_jitter(const mx::array& a, const mx::array& jitter, int tries, mx::array& l,
+                        mx::array& added, mx::Stream stream);
+
+void solve(const mx::array& a, Part triangle, bool unit_diagonal, const mx::array& b, mx::array& x,
+           mx::Stream stream);
+
+inline void solve(const mx::array& a, Part triangle, const mx::array& b, mx::array& x,
+                  mx::Stream stream) {
+  solve(a, triangle, /*unit_diagonal=*/false, b, x, stream);
+}
 
 void invert(const mx::array& l, mx::array& w, mx::Stream stream);
 
 void multiply(const mx::array& a, Part a_part, const mx::array& b, Part b_part, mx::array& c,
               Part c_part, mx::Stream stream);
+
+// C = S + sign A B, where `c_part` is kFull or kLower. Takes over S's buffer where MLX allows it.
+void add_product(const mx::array& s, int sign, const mx::array& a, Part a_part, const mx::array& b,
+                 Part b_part, mx::array& c, Part c_part, mx::Stream stream);
 
 }  // namespace mlx_cholesky::cpu

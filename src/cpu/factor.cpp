@@ -36,7 +36,7 @@ Outcome factor_semidefinite(const Matrix<T>& a, const Matrix<T>& l) {
   if (last > 0) {
     const Matrix<T> l00 = l.block(0, 0, last, last);
     if (const int64_t info = factor_in_place(l00)) return {info, false};
-    trsm(l00, Part::kLower, l.block(last, 0, 1, last).transposed());
+    trsm(l00, Part::kLower, /*unit_diagonal=*/false, l.block(last, 0, 1, last).transposed());
   }
   double pivot = a(last, last);
   for (int64_t j = 0; j < last; ++j) pivot -= double{l(last, j)} * l(last, j);
@@ -75,6 +75,35 @@ void factor(const mx::array& a, mx::array& l, mx::array* info, mx::Stream stream
         if (codes != nullptr) codes[i] = code;
       }
     });
+  });
+}
+
+void factor_with_jitter(const mx::array& a, const mx::array& jitter, int tries, mx::array& l,
+                        mx::array& added, mx::Stream stream) {
+  allocate(l);
+  allocate(added);
+  if (added.size() == 0) return;
+  auto& encoder = mx::cpu::get_command_encoder(stream);
+  with_element_type(l, [&]<typename T>(T) {
+    T* shifts = added.data<T>();
+    if (l.size() == 0)
+      return encoder.dispatch([shifts, n = added.size()] { std::fill_n(shifts, n, T{0}); });
+    encoder.dispatch(
+        [as = Stack<T>(a, l), jitters = Stack<T>(jitter, l), ls = Stack<T>(l), shifts, tries] {
+          for (int64_t i = 0; i < ls.size(); ++i) {
+            const Matrix<T> m = ls[i];
+            for (int t = 0;; ++t) {
+              shifts[i] = t == 0 ? 0 : static_cast<T>(jitters[i](0, 0) * std::pow(10.0, t - 1));
+              assign_part(as[i], Part::kLower, m);
+              for (int64_t k = 0; k < m.rows; ++k) m(k, k) += shifts[i];
+              if (factor_in_place(m) == 0) break;
+              if (t < tries) continue;
+              fill_with_nan(m, Part::kLower);
+              shifts[i] = std::numeric_limits<T>::quiet_NaN();
+              break;
+            }
+          }
+        });
   });
 }
 

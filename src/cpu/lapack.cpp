@@ -99,38 +99,38 @@ bool trtri(const Matrix<T>& l) {
 }
 
 template <typename T>
-void trsm(const Matrix<T>& a, Part triangle, const Matrix<T>& x) {
+void trsm(const Matrix<T>& a, Part triangle, bool unit_diagonal, const Matrix<T>& x) {
   const Layout al(a), xl(x);
-  const Flag uplo = al.uplo(triangle);
+  const Flag uplo = al.uplo(triangle), diag = unit_diagonal ? "U" : "N";
   const T one = 1;
   if (xl.is_transposed) {  // X^T = X^T A^-T
-    routines<T>.trsm("R", uplo, al.transposed(), "N", &x.columns, &x.rows, &one, a.data,
+    routines<T>.trsm("R", uplo, al.transposed(), diag, &x.columns, &x.rows, &one, a.data,
                      &al.leading, x.data, &xl.leading);
   } else if (x.columns > 1) {
-    routines<T>.trsm("L", uplo, al.plain(), "N", &x.rows, &x.columns, &one, a.data, &al.leading,
+    routines<T>.trsm("L", uplo, al.plain(), diag, &x.rows, &x.columns, &one, a.data, &al.leading,
                      x.data, &xl.leading);
   } else {  // trsm would repack all of A to use it once
     const Int step = 1;
-    routines<T>.trsv(uplo, al.plain(), "N", &x.rows, a.data, &al.leading, x.data, &step);
+    routines<T>.trsv(uplo, al.plain(), diag, &x.rows, a.data, &al.leading, x.data, &step);
   }
 }
 
 // C^T = B^T A^T
 template <typename T>
-void gemm(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& c) {
+void gemm(T alpha, const Matrix<T>& a, const Matrix<T>& b, T beta, const Matrix<T>& c) {
   const Layout al(a), bl(b), cl(c.transposed());
-  const T one = 1, zero = 0;
-  routines<T>.gemm(bl.transposed(), al.transposed(), &c.columns, &c.rows, &a.columns, &one, b.data,
-                   &bl.leading, a.data, &al.leading, &zero, c.data, &cl.leading);
+  routines<T>.gemm(bl.transposed(), al.transposed(), &c.columns, &c.rows, &a.columns, &alpha,
+                   b.data, &bl.leading, a.data, &al.leading, &beta, c.data, &cl.leading);
 }
 
 template int64_t potrf(const Matrix<float>&);
 template int64_t potrf(const Matrix<double>&);
 template bool trtri(const Matrix<float>&);
 template bool trtri(const Matrix<double>&);
-template void trsm(const Matrix<float>&, Part, const Matrix<float>&);
-template void trsm(const Matrix<double>&, Part, const Matrix<double>&);
-template void gemm(const Matrix<float>&, const Matrix<float>&, const Matrix<float>&);
-template void gemm(const Matrix<double>&, const Matrix<double>&, const Matrix<double>&);
+template void trsm(const Matrix<float>&, Part, bool, const Matrix<float>&);
+template void trsm(const Matrix<double>&, Part, bool, const Matrix<double>&);
+template void gemm(float, const Matrix<float>&, const Matrix<float>&, float, const Matrix<float>&);
+template void gemm(double, const Matrix<double>&, const Matrix<double>&, double,
+                   const Matrix<double>&);
 
 }  // namespace mlx_cholesky::cpu

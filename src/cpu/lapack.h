@@ -26,10 +26,10 @@ bool trtri(const Matrix<T>& l);
 
 // X = A^-1 X, where A is the lower or the upper triangle of `a`.
 template <typename T>
-void trsm(const Matrix<T>& a, Part triangle, const Matrix<T>& x);
+void trsm(const Matrix<T>& a, Part triangle, bool unit_diagonal, const Matrix<T>& x);
 
-// C = A B, where `c` has unbroken rows.
+// C = alpha A B + beta C, where `c` has unbroken rows.
 template <typename T>
-void gemm(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& c);
+void gemm(T alpha, const Matrix<T>& a, const Matrix<T>& b, T beta, const Matrix<T>& c);
 
 }  // namespace mlx_cholesky::cpu

@@ -26,9 +26,11 @@ bool is_singular(const Matrix<T>& a) {
 template <typename T>
 class Solver {
  public:
-  Solver(const mx::array& a, Part triangle, const mx::array& b, mx::array& x, mx::Stream stream)
+  Solver(const mx::array& a, Part triangle, bool unit_diagonal, const mx::array& b, mx::array& x,
+         mx::Stream stream)
       : as_(Stack<T>(a, x), triangle, /*needs_zeros=*/false, stream),
         triangle_(triangle),
+        unit_diagonal_(unit_diagonal),
         bs_(b, x),
         xs_(x),
         run_(x.shape(-1) < kWideColumns ? Stack<T>(a, x).repeats() : 1) {
@@ -40,12 +42,12 @@ class Solver {
     for (int64_t i = 0; i < xs_.size();) {
       const int64_t count = std::min(run_ - i % run_, limit);
       const Matrix<T> a = as_[i];
-      if (is_singular(a)) {
+      if (!unit_diagonal_ && is_singular(a)) {
         for (int64_t j = i; j < i + count; ++j) fill_with_nan(xs_[j], Part::kFull);
       } else if (count == 1) {
         const Matrix<T> x = xs_[i];
         copy_part(bs_[i], Part::kFull, x);
-        trsm(a, triangle_, x);
+        trsm(a, triangle_, unit_diagonal_, x);
       } else {
         solve_together(a, i, count);
       }
@@ -62,7 +64,8 @@ class Solver {
     for (int64_t i = first; i < first + count; ++i) {
       copy_part(bs_[i].transposed(), Part::kFull, stored(i));
     }
-    trsm(a, triangle_, Matrix<T>::packed(xs_[first].data, count * columns, n).transposed());
+    trsm(a, triangle_, unit_diagonal_,
+         Matrix<T>::packed(xs_[first].data, count * columns, n).transposed());
     if (columns == 1) return;
     for (int64_t i = first; i < first + count; ++i) {
       copy_part(stored(i), Part::kFull, transpose_);
@@ -72,6 +75,7 @@ class Solver {
 
   BlasOperand<T> as_;
   Part triangle_;
+  bool unit_diagonal_;
   Stack<T> bs_;
   Stack<T> xs_;
   int64_t run_;  // how many systems in a row are solved together
@@ -80,11 +84,13 @@ class Solver {
 
 }  // namespace
 
-void solve(const mx::array& a, Part triangle, const mx::array& b, mx::array& x, mx::Stream stream) {
+void solve(const mx::array& a, Part triangle, bool unit_diagonal, const mx::array& b, mx::array& x,
+           mx::Stream stream) {
   allocate(x);
   if (x.size() == 0) return;
   with_element_type(x, [&]<typename T>(T) {
-    mx::cpu::get_command_encoder(stream).dispatch(Solver<T>(a, triangle, b, x, stream));
+    mx::cpu::get_command_encoder(stream).dispatch(
+        Solver<T>(a, triangle, unit_diagonal, b, x, stream));
   });
 }
 
