@@ -1,56 +1,69 @@
-"""Who is timed: a library, a triangle and a function for each operation."""
+"""Who is timed: a library, a method for each operation, and for us a choice of kernels."""
 
 import importlib.util
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import mlx_cholesky
-from libraries import PEERS, Function, Library, Mlx, our_operations
+from libraries import Library, Method, Mlx, our_methods
+from peers import PEERS
 from records import describe
 
-OURS = ("ours", "ours-upper", "portable")
-NAMES = (*OURS, "mlx", "mlx-upper", *PEERS)
+TARGET, TUNING, PORTABLE = "MLX_CHOLESKY_TARGET", "MLX_CHOLESKY_TUNING", "MLX_CHOLESKY_PORTABLE"
+GIVEN = {name: os.environ[name] for name in (TARGET, TUNING, PORTABLE) if name in os.environ}
+
+OTHER_TARGETS = {"ampere": "ampere", "portable": "metal"}  # by the contender's name
+NAMES = ("ours", "ours-upper", *OTHER_TARGETS, "mlx", "mlx-upper", *PEERS)
+ON_CPU = ("ours", "ours-upper", "mlx", "mlx-upper", "numpy", "scipy")
+
+
+def apply(settings: dict[str, str]) -> None:
+    """The package reads these at every call of one of its functions."""
+    for name in (TARGET, TUNING, PORTABLE):
+        os.environ.pop(name, None)
+    os.environ.update(settings)
 
 
 @dataclass(frozen=True)
 class Contender:
     name: str
     library: Library
-    operations: dict[str, Function]
-    upper: bool = False
+    methods: dict[str, Method]
+    ours: bool = False
+    settings: dict[str, str] = field(default_factory=GIVEN.copy)
 
-    @property
-    def ours(self) -> bool:
-        return self.name in OURS
 
-    def select_kernels(self) -> None:
-        if self.name == "portable":
-            os.environ["MLX_CHOLESKY_PORTABLE"] = "1"
-        else:
-            os.environ.pop("MLX_CHOLESKY_PORTABLE", None)
+def _on_target(name: str, mlx: Mlx) -> Contender:
+    settings = {TARGET: OTHER_TARGETS[name]}
+    if name == "portable":
+        settings[PORTABLE] = "1"
+    try:
+        apply(settings)
+        mlx_cholesky.backend()  # refuses a target that this build or this card lacks
+    finally:
+        apply(GIVEN)
+    return Contender(name, mlx, our_methods(upper=False), ours=True, settings=settings)
 
 
 def load(names: list[str]) -> tuple[list[Contender], list[str]]:
     """The contenders that can run here, and a note on each of the others."""
     mlx = Mlx()
-    found = [
-        Contender("ours", mlx, our_operations(upper=False)),
-        Contender("ours-upper", mlx, our_operations(upper=True), upper=True),
-        Contender("mlx", mlx, mlx.operations()),
-        Contender("mlx-upper", mlx, mlx.operations(upper=True), upper=True),
-    ]
-    if mlx_cholesky.backend() == "cuda":  # elsewhere there are no other kernels
-        found.insert(2, Contender("portable", mlx, our_operations(upper=False)))
-    notes = []
-    for name, make in PEERS.items():
-        if name not in names:
-            continue
-        if importlib.util.find_spec(name) is None:
-            notes.append(f"{name} is not installed")
-            continue
+    found, notes = [], [f"{name} was {value}" for name, value in GIVEN.items()]
+    for name in (name for name in NAMES if name in names):
+        upper = name.endswith("-upper")
         try:
-            library = make()
-            found.append(Contender(name, library, library.operations()))
-        except Exception as error:  # a broken peer must not end the run
+            if name.startswith("ours"):
+                found.append(Contender(name, mlx, our_methods(upper), ours=True))
+            elif name.startswith("mlx"):
+                found.append(Contender(name, mlx, mlx.methods(upper)))
+            elif name in OTHER_TARGETS:
+                if mlx.device == "cuda":  # elsewhere there are no other kernels
+                    found.append(_on_target(name, mlx))
+            elif importlib.util.find_spec(name) is None:
+                notes.append(f"{name} is not installed")
+            else:
+                library = PEERS[name]()
+                found.append(Contender(name, library, library.methods()))
+        except Exception as error:  # a broken contender must not end the run
             notes.append(f"{name} did not load: {describe(error)}")
-    return [contender for contender in found if contender.name in names], notes
+    return found, notes

@@ -6,21 +6,32 @@ own device from n seeds, and the check rebuilds any part of it on the host. With
 the eigenvalues lie between about 0.8 and 3.2. A triangle of it serves as a factor.
 
 Checks read a sample, so that little leaves the GPU: evenly spaced matrices of a batch, and of each
-at least 64 evenly spaced rows (columns, for a solve), fewer than 64 apart, the last among them.
+at least 64 evenly spaced rows or columns, fewer than 64 apart, the last among them. A residual is
+relative, in the Frobenius norm, and the worst over the sampled matrices.
 """
 
-from functools import cached_property
-from typing import Any
+from abc import ABC, abstractmethod
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse.linalg
 from numpy.typing import NDArray
 
-from libraries import Array, Library
-from shapes import SOLVES, Case
+from libraries import Array, Library, Method, Steps
+from shapes import Case
 
 Floats = NDArray[np.float64]
 HOST = Library()
+ALL = slice(None)
+
+
+class Seeds(NamedTuple):
+    matrix: Array
+    rows: Array  # of the second operand
+    columns: Array
+    positions: Array
+    diagonal: Array
 
 
 def _noise(library: Library, rows: Array, columns: Array, bound: float) -> Array:
@@ -28,9 +39,15 @@ def _noise(library: Library, rows: Array, columns: Array, bound: float) -> Array
     return library.to_float(rows[..., :, None] * columns[..., None, :]) * scale
 
 
-def _symmetric(library: Library, n: int, seeds: Array, index: Array, diagonal: Array) -> Array:
-    noise = _noise(library, seeds, seeds, n**-0.5)
-    return library.xp.where(index[:, None] == index[None, :], diagonal, noise)
+def _block(
+    library: Library, seeds: Seeds, rows: Any = ALL, columns: Any = ALL, upper: bool | None = None
+) -> Array:
+    """Part of the symmetric matrix, or of its lower or upper triangle."""
+    bound = len(seeds.positions) ** -0.5
+    noise = _noise(library, seeds.matrix[..., rows], seeds.matrix[..., columns], bound)
+    row, column = seeds.positions[rows][:, None], seeds.positions[columns][None, :]
+    a = library.xp.where(row == column, seeds.diagonal, noise)
+    return a if upper is None else a * library.to_float(row <= column if upper else row >= column)
 
 
 def _every(step: int, count: int) -> slice:
@@ -38,116 +55,300 @@ def _every(step: int, count: int) -> slice:
     return slice((count - 1) % step, count, step)
 
 
-def _norms(x: Floats, weights: Floats | float = 1.0) -> Floats:
-    return np.asarray(np.sqrt((weights * x * x).sum((-2, -1))))
+def _lines(count: int) -> slice:
+    return _every(min(count // 64, 61), count)  # odd, to meet all positions in a tile
 
 
-class Problem:
-    def __init__(self, case: Case) -> None:
-        self.case = case
+def _relative(got: Floats, want: Floats, weights: Floats | float = 1.0) -> float:
+    top, bottom = (np.sqrt((weights * x * x).sum((-2, -1))) for x in (got - want, want))
+    return float(np.max(top / bottom))
+
+
+class Problem(ABC):
+    takes_factor = False  # if so, the operands depend on the triangle
+    second_bound: float | None = None  # of the entries of a second, n x COLUMNS operand
+
+    def __init__(self, case: Case, order: int | None = None) -> None:
+        self.case, self.order = case, order or case.n
+        self.options: dict[str, int] = {}
+        self.result_columns = self.order
         generator = np.random.default_rng(0)
 
         def draw(*shape: int) -> NDArray[np.int32]:
-            return np.asarray(generator.integers(-(2**31), 2**31, shape) | 1, np.int32)
+            return np.asarray(generator.integers(-(2**31), 2**31, shape, np.int32) | 1)
 
-        self.seeds = draw(*case.batch_shape, case.n)
-        self.row_seeds = draw(*case.batch_shape, case.n)
-        self.column_seeds = draw(case.columns)
-        self.index = np.arange(case.n, dtype=np.int32)
-        self.diagonal = np.full(1, 2, np.float32)
-
-        count = case.columns if case.operation in SOLVES else case.n
-        self.lines = _every(min(count // 64, 61), count)  # odd, to meet all positions in a tile
+        self.seeds = Seeds(
+            draw(*case.batch_shape, self.order),
+            draw(*case.batch_shape, case.n),
+            draw(case.columns),
+            np.arange(self.order, dtype=np.int32),
+            np.full(1, 2, np.float32),
+        )
+        self.lines = _lines(self.order)
         self.matrices = _every(case.batch // max(2, 2048 // case.n), case.batch)
+        self.sampled = self.seeds._replace(
+            matrix=self.seeds.matrix.reshape(case.batch, -1)[self.matrices],
+            rows=self.seeds.rows.reshape(case.batch, -1)[self.matrices],
+        )
 
-    def triangular(self) -> bool:
-        return self.case.operation not in ("cholesky", "likelihood")
+    @property
+    def result_bytes(self) -> int:
+        return 4 * self.case.batch * self.order * self.result_columns
 
-    def operands(self, library: Library, upper: bool) -> list[Array]:
-        def build(seeds: Array, index: Array, diagonal: Array) -> Array:
-            a = _symmetric(library, self.case.n, seeds, index, diagonal)
-            if not self.triangular():
-                return a
-            row, column = index[:, None], index[None, :]
-            return library.as_factor(
-                a * library.to_float(row <= column if upper else row >= column)
-            )
+    def steps(self, library: Library, method: Method) -> Steps:
+        def build(*seeds: Array) -> tuple[Array, ...]:
+            return self.build(library, Seeds(*seeds), method.upper)
 
-        def make(function: Any, *arguments: NDArray[Any]) -> Array:
-            result = library.compile(function)(*map(library.upload, arguments))
-            library.wait(result)
-            return result
+        def take(result: Array) -> tuple[Array, ...]:
+            # The product is a copy, which lets the result go.
+            return tuple(part * 1 for part in self.take(method.tidy(result), method.upper))
 
-        operands = [make(build, self.seeds, self.index, self.diagonal)]
-        if self.case.operation in (*SOLVES, "likelihood"):
-            operands.append(
-                make(lambda u, v: _noise(library, u, v, 1), self.row_seeds, self.column_seeds)
-            )
-        library.release()
-        return operands
+        call = partial(method.function, **self.options) if self.options else method.function
+        return library.compile(Steps(build, call, take), self.seeds)
 
-    def sample(self, library: Library, result: Array, upper: bool) -> Array:
-        """The part of `result` that `residual` needs, as a copy that stays on the device."""
+    def check(self, samples: list[NDArray[Any]], upper: bool) -> float:
+        if samples[0].dtype != np.float32:
+            raise TypeError(f"the result is {samples[0].dtype}")
+        return self.residual([sample.astype(np.float64) for sample in samples], upper)
 
-        def take(x: Array) -> Array:
-            x = x[self.matrices] if self.case.batch_shape else x[None]
-            by_rows = self.case.operation == "cholesky" and not upper
-            return (x[:, self.lines] if by_rows else x[:, :, self.lines]) * 1
-
-        sample = library.compile(take)(result[-1] if isinstance(result, tuple) else result)
-        library.wait(sample)
-        return sample
-
-    def residual(self, sample: NDArray[Any], upper: bool) -> float:
-        """The relative residual in the Frobenius norm, at worst over the sampled matrices."""
-        if sample.dtype != np.float32:
-            raise TypeError(f"the result is {sample.dtype}")
-        x = sample.astype(np.float64)
-        if self.case.operation == "cholesky":
-            return self._factor_residual(x.mT if upper else x)
-        a, want = self._matrix, self._right_hand_sides
-        if self.case.operation == "likelihood":
-            got = a @ x
-        elif self.case.operation in ("solve_triangular", "tri_inv"):
-            got = (a.mT if upper else a) @ x
+    def build(self, library: Library, seeds: Seeds, upper: bool) -> tuple[Array, ...]:
+        if self.takes_factor:
+            a = library.as_factor(_block(library, seeds, upper=upper))
         else:
-            got = a @ (a.mT @ x)
-        return float(np.max(_norms(got - want) / _norms(want)))
+            a = _block(library, seeds)
+        if self.second_bound is None:
+            return (a,)
+        return a, _noise(library, seeds.rows, seeds.columns, self.second_bound)
 
-    def _factor_residual(self, rows: Floats) -> float:
-        """|L L^T - A| / |A|, estimated from where the sampled rows and columns cross."""
-        n, count = self.case.n, rows.shape[-2]
-        a = self._on_host(self.lines)
+    @abstractmethod
+    def take(self, result: Array, upper: bool) -> tuple[Array, ...]:
+        """The parts of `result` that `residual` needs."""
+
+    @abstractmethod
+    def residual(self, samples: list[Floats], upper: bool) -> float: ...
+
+    def sampled_matrices(self, x: Array) -> Array:
+        return x[self.matrices] if self.case.batch_shape else x[None]
+
+    def block(self, rows: Any = ALL, columns: Any = ALL, upper: bool | None = None) -> Floats:
+        return np.asarray(_block(HOST, self.sampled, rows, columns, upper), np.float64)
+
+    def second(self, rows: slice = ALL, columns: slice = ALL) -> Floats:
+        seeds = self.sampled.rows[:, rows], self.sampled.columns[columns]
+        return np.asarray(_noise(HOST, *seeds, self.second_bound or 1), np.float64)
+
+
+class Factor(Problem):
+    """The result factors a known matrix: compare them where sampled rows and columns cross."""
+
+    def take(self, result: Array, upper: bool) -> tuple[Array, ...]:
+        x = self.sampled_matrices(result)
+        return ((x.swapaxes(-1, -2) if upper else x)[:, self.lines],)
+
+    def residual(self, samples: list[Floats], upper: bool) -> float:
+        rows, count = samples[0], samples[0].shape[-2]
         # An entry off the diagonal stands for more of the whole matrix than one on it.
-        weights = np.where(np.eye(count, dtype=bool), 1.0, (n - 1) / max(count - 1, 1))
-        return float(np.max(_norms(rows @ rows.mT - a, weights) / _norms(a, weights)))
+        weights = np.where(np.eye(count, dtype=bool), 1.0, (self.order - 1) / max(count - 1, 1))
+        return _relative(rows @ rows.mT, self.crossings, weights)
 
-    def _sampled(self, seeds: NDArray[np.int32]) -> NDArray[np.int32]:
-        return seeds.reshape(-1, self.case.n)[self.matrices]
+    @cached_property
+    def crossings(self) -> Floats:
+        return self.block(self.lines, self.lines)
 
-    def _on_host(self, lines: slice) -> Floats:
-        seeds = self._sampled(self.seeds)[:, lines]
-        a = _symmetric(HOST, self.case.n, seeds, self.index[lines], self.diagonal)
-        return np.asarray(a, np.float64)
+
+class Update(Factor):
+    takes_factor = True
+
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        self.second_bound = case.n**-0.25  # so that V V^T is about as large as L L^T
+
+    @cached_property
+    def crossings(self) -> Floats:
+        old, v = self.block(self.lines, upper=False), self.second(self.lines)
+        return old @ old.mT + v @ v.mT
+
+
+class Append(Factor):
+    """The operands are the three blocks of one larger matrix."""
+
+    takes_factor = True
+
+    def __init__(self, case: Case) -> None:
+        super().__init__(case, order=case.n + case.columns)
+        self.old, self.new = slice(case.n), slice(case.n, None)
+
+    def build(self, library: Library, seeds: Seeds, upper: bool) -> tuple[Array, ...]:
+        return (
+            library.as_factor(_block(library, seeds, self.old, self.old, upper)),
+            _block(library, seeds, self.old, self.new),
+            _block(library, seeds, self.new, self.new),
+        )
+
+    @cached_property
+    def crossings(self) -> Floats:
+        rows = self.block(self.lines, self.old, upper=False)
+        is_old = self.seeds.positions[self.lines] < self.case.n
+        return np.where(
+            np.outer(is_old, is_old), rows @ rows.mT, self.block(self.lines, self.lines)
+        )
+
+
+class Triangularize(Factor):
+    def build(self, library: Library, seeds: Seeds, upper: bool) -> tuple[Array, ...]:
+        return (_noise(library, seeds.rows, seeds.columns, 1),)
+
+    def residual(self, samples: list[Floats], upper: bool) -> float:
+        above = np.arange(samples[0].shape[-1]) > self.seeds.positions[self.lines, None]
+        if (samples[0] * above).any():  # the input itself would pass the rest
+            raise ArithmeticError("the result is not triangular")
+        return super().residual(samples, upper)
+
+    @cached_property
+    def crossings(self) -> Floats:
+        m = self.second(self.lines)
+        return m @ m.mT
+
+
+class Pivoted(Problem):
+    """At any rank, F F^T equals A in the pivots' columns."""
+
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        self.options["rank"] = self.result_columns = min(case.n, case.columns)
+
+    def take(self, result: Array, upper: bool) -> tuple[Array, ...]:
+        return tuple(map(self.sampled_matrices, result))
+
+    def residual(self, samples: list[Floats], upper: bool) -> float:
+        errors = []
+        for i, (factor, order) in enumerate(zip(*samples, strict=True)):
+            if len(set(order[order >= 0])) != self.result_columns:
+                raise ArithmeticError(f"there are not {self.result_columns} different pivots")
+            pivots = order[_lines(len(order))].astype(int)
+            rows = np.union1d(pivots, self.seeds.positions[self.lines])
+            errors.append(_relative(factor[rows] @ factor[pivots].T, self.block(rows, pivots)[i]))
+        return float(np.max(errors))
+
+
+class Logdet(Problem):
+    takes_factor = True
+
+    def take(self, result: Array, upper: bool) -> tuple[Array, ...]:
+        return (self.sampled_matrices(result),)
+
+    def residual(self, samples: list[Floats], upper: bool) -> float:
+        want = 2 * self.case.n * np.log(float(self.seeds.diagonal[0]))
+        return float(np.max(np.abs(samples[0] / want - 1)))
+
+
+class Solve(Problem):
+    """The result X has M X = B: compare those on sampled rows, for sampled columns of X."""
+
+    takes_factor = True
+
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        if case.operation in ("solve_triangular", "cholesky_solve"):
+            self.second_bound, self.result_columns = 1, case.columns
+        self.columns = _lines(self.result_columns)
+
+    def take(self, result: Array, upper: bool) -> tuple[Array, ...]:
+        return (self.sampled_matrices(result)[:, :, self.columns],)
+
+    def residual(self, samples: list[Floats], upper: bool) -> float:
+        return _relative(self.matrix_rows(upper) @ samples[0], self.right_hand_sides)
+
+    def matrix_rows(self, upper: bool) -> Floats:
+        return self._upper_rows if upper else self._lower_rows
+
+    @cached_property
+    def _lower_rows(self) -> Floats:
+        return self.block(self.lines, upper=False)
+
+    @cached_property
+    def _upper_rows(self) -> Floats:
+        return self.block(self.lines, upper=True)
+
+    @cached_property
+    def right_hand_sides(self) -> Floats:
+        if self.second_bound:
+            return self.second(self.lines, self.columns)
+        return np.eye(len(self.seeds.positions[self.lines]))
+
+
+class SolveTwice(Solve):
+    """M is L L^T."""
+
+    def matrix_rows(self, upper: bool) -> Floats:
+        return self._product_rows
+
+    @cached_property
+    def _product_rows(self) -> Floats:
+        step = 128  # rows of L at a time, so that it is never whole in memory
+        parts = [
+            self._lower_rows[..., :end] @ self.block(slice(end - step, end), slice(end), False).mT
+            for end in range(step, self.case.n + step, step)
+        ]
+        return np.concatenate(parts, -1)
+
+
+class Likelihood(Solve):
+    """The gradient G is (A^-1 - z z^T) / 2, where A z = y, so A G is (I - y z^T) / 2."""
+
+    takes_factor = False
+    second_bound = 1
+
+    def take(self, result: Array, upper: bool) -> tuple[Array, ...]:
+        return super().take(result[1], upper)
+
+    def matrix_rows(self, upper: bool) -> Floats:
+        return self._matrix[:, self.lines]
 
     @cached_property
     def _matrix(self) -> Floats:
-        a = self._on_host(slice(None))
-        if self.triangular():
-            a *= np.tri(self.case.n, dtype=bool)
-        return a
+        return self.block()
 
     @cached_property
-    def _right_hand_sides(self) -> Floats:
-        """What the matrix, times the sampled columns of an exact result, would give."""
-        rows = self._sampled(self.row_seeds)
-        if self.case.operation in SOLVES:
-            return np.asarray(_noise(HOST, rows, self.column_seeds[self.lines], 1), np.float64)
-        identity = np.asarray(self.index[:, None] == self.index[self.lines], np.float64)
-        if self.case.operation != "likelihood":
-            return identity
-        # The gradient is (A^-1 - z z^T) / 2, where A z = y.
-        y = np.asarray(_noise(HOST, rows, self.column_seeds, 1), np.float64)
+    def right_hand_sides(self) -> Floats:
+        y = self.second()
         pairs = zip(self._matrix, y, strict=True)
         z = np.stack([scipy.sparse.linalg.cg(a, b, rtol=1e-10)[0] for a, b in pairs])
-        return np.asarray((identity - y * z[:, None, self.lines]) / 2)
+        outer = y[:, self.lines] * z[:, None, self.lines]
+        return np.asarray((np.eye(outer.shape[-1]) - outer) / 2)
+
+
+class SolveGradient(Problem):
+    """With X = L^-1 B, the gradient is the lower triangle of -L^-T X X^T."""
+
+    takes_factor = True
+    second_bound = 1
+
+    def take(self, result: Array, upper: bool) -> tuple[Array, ...]:
+        return (self.sampled_matrices(result),)
+
+    def residual(self, samples: list[Floats], upper: bool) -> float:
+        return _relative(samples[0], self._gradient)
+
+    @cached_property
+    def _gradient(self) -> Floats:
+        inverse, b = np.linalg.inv(self.block(upper=False)), self.second()
+        return -np.tril(inverse.mT @ inverse @ (b @ b.mT) @ inverse.mT)
+
+
+PROBLEMS: dict[str, type[Problem]] = {
+    "cholesky": Factor,
+    "solve_triangular": Solve,
+    "cholesky_solve": SolveTwice,
+    "tri_inv": Solve,
+    "cholesky_inv": SolveTwice,
+    "likelihood": Likelihood,
+    "gaussian_logpdf": Likelihood,
+    "solve_gradient": SolveGradient,
+    "cholesky_jitter": Factor,
+    "cholesky_logdet": Logdet,
+    "cholesky_update": Update,
+    "cholesky_append": Append,
+    "triangularize": Triangularize,
+    "pivoted_cholesky": Pivoted,
+}

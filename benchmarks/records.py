@@ -3,12 +3,25 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from shapes import Case
 
 
 def describe(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:160]}"
+
+
+def ratio(top: float | None, bottom: float | None) -> float | None:
+    return top / bottom if top and bottom else None
+
+
+def save_json(fields: dict[str, Any], path: Path) -> None:
+    """With one line for each of the "rows", and numbers to five digits."""
+    fields = json.loads(json.dumps(fields), parse_float=lambda text: float(f"{float(text):.5g}"))
+    rows = ",\n".join(map(json.dumps, fields.pop("rows")))
+    head = "".join(f"{json.dumps(name)}: {json.dumps(value)},\n" for name, value in fields.items())
+    path.write_text(f'{{\n{head}"rows": [\n{rows}\n]\n}}\n')
 
 
 @dataclass
@@ -19,6 +32,12 @@ class Timing:
     residual: float | None = None
     skipped: str = ""
     failed: str = ""
+    queued_ms: float | None = None  # None if the calls were not queued
+    peak_bytes: int | None = None  # beyond the operands, with the result; known for MLX only
+
+    def time(self, queued: bool) -> float | None:
+        """A lone call's time stands in where the calls were too long or too large to queue."""
+        return self.queued_ms if queued and self.queued_ms else self.ms
 
 
 @dataclass
@@ -27,17 +46,18 @@ class Row:
     case: Case
     timings: dict[str, Timing]
 
-    def best_peer(self) -> str | None:
-        times = {name: t.ms for name, t in self.timings.items() if t.ms and not t.ours}
+    def time(self, name: str | None, queued: bool) -> float | None:
+        return self.timings[name].time(queued) if name in self.timings else None
+
+    def best_peer(self, queued: bool) -> str | None:
+        times = {
+            name: ms for name, t in self.timings.items() if not t.ours and (ms := t.time(queued))
+        }
         return min(times, key=times.__getitem__, default=None)
 
-    def speedup(self, name: str) -> float | None:
+    def speedup(self, name: str, queued: bool) -> float | None:
         """The best peer's time over that of `name`."""
-        peer = self.best_peer()
-        if peer is None or name not in self.timings:
-            return None
-        theirs, ours = self.timings[peer].ms, self.timings[name].ms
-        return theirs / ours if theirs and ours else None
+        return ratio(self.time(self.best_peer(queued), queued), self.time(name, queued))
 
 
 @dataclass
@@ -48,6 +68,7 @@ class Run:
     versions: dict[str, str]
     notes: list[str]
     rows: list[Row] = field(default_factory=list)
+    queue: int = 0  # calls in flight
 
     def suites(self) -> dict[str, list[Row]]:
         grouped: dict[str, list[Row]] = {}
@@ -56,7 +77,7 @@ class Run:
         return grouped
 
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps(asdict(self), indent=1) + "\n")
+        save_json(asdict(self), path)
 
     @classmethod
     def load(cls, path: Path) -> "Run":

@@ -5,8 +5,6 @@ Exits with 1 if one of our calls fails or gives a wrong result. A peer that does
 
 import argparse
 import math
-import os
-import platform
 import shlex
 import sys
 from pathlib import Path
@@ -18,11 +16,14 @@ import contenders
 import counts
 import mlx_cholesky
 import report
-from records import Row, Run
+from machine import hardware, on_gpu
+from records import Row, Run, Timing
 from shapes import OPERATIONS, SUITES, Case, suite
-from timing import ON_GPU, Timer
+from timing import Rules, Timer
 
 CPU_LIMIT = 0.4  # seconds a call: keeps the default suite under a minute without a GPU
+GPU_SECONDS, CPU_SECONDS = 0.1, 0.2
+QUEUE = 8
 
 
 def parse_case(text: str) -> Case:
@@ -45,7 +46,21 @@ def parse_arguments() -> argparse.Namespace:
         help="[OPERATION:][BATCHx]N[/COLUMNS], such as 4096, 16x1024 or cholesky_solve:512/8; "
         f"the operations are {', '.join(OPERATIONS)}",
     )
-    add("--contenders", nargs="+", choices=contenders.NAMES, default=list(contenders.NAMES))
+    add("--contenders", nargs="+", choices=contenders.NAMES)
+    add("--cpu", action="store_true", help="time the CPU stream, even if there is a GPU")
+    add(
+        "--queue",
+        type=int,
+        metavar="CALLS",
+        help="also time this many calls in flight with one wait; 0 for lone calls only "
+        f"(default: {QUEUE} on a GPU, otherwise 0)",
+    )
+    add(
+        "--seconds",
+        type=float,
+        help="time each contender for this long on each case, or for three calls "
+        f"(default: {GPU_SECONDS} on a GPU, otherwise {CPU_SECONDS})",
+    )
     add(
         "--limit",
         type=float,
@@ -59,6 +74,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--load", type=Path, metavar="FILE", help="time nothing: report a file from --json")
     add("--counts", action="store_true", help="time nothing: print the Metal plan's counts")
     arguments = parser.parse_args()
+    if (arguments.queue or 0) < 0:
+        parser.error("--queue cannot be negative")
+    if arguments.seconds is not None and not 0 < arguments.seconds < math.inf:
+        parser.error("--seconds must be positive")
     if arguments.load and not arguments.load.is_file():
         parser.error(f"{arguments.load} is not a file")
     for path in (arguments.json, arguments.markdown, arguments.plot):
@@ -72,29 +91,36 @@ def measure(arguments: argparse.Namespace) -> Run:
     cases = [(name, case) for name in names for case in suite(name)]
     cases += [("chosen shapes", case) for case in arguments.shapes]
 
-    backend = mlx_cholesky.backend()
-    hardware = f"{os.cpu_count()} {platform.machine()} CPU cores"
-    if ON_GPU:
-        hardware = f"{mx.device_info().get('device_name', 'A GPU')}, {hardware}"
-    limit = arguments.limit or (math.inf if ON_GPU or not names else CPU_LIMIT)
+    rules = Rules(
+        seconds=arguments.seconds or (GPU_SECONDS if on_gpu() else CPU_SECONDS),
+        queue=(QUEUE if on_gpu() else 0) if arguments.queue is None else arguments.queue,
+        limit=arguments.limit or (math.inf if on_gpu() or names in ([], ["cpu"]) else CPU_LIMIT),
+    )
 
     start = perf_counter()
     print("Loading the contenders", file=sys.stderr, flush=True)
-    loaded, notes = contenders.load(arguments.contenders)
+    loaded, notes = contenders.load(
+        arguments.contenders or list(contenders.ON_CPU if arguments.cpu else contenders.NAMES)
+    )
     versions = {
         "mlx" if each.ours else each.name.removesuffix("-upper"): (
             f"{each.library.version} ({each.library.device})"
         )
         for each in loaded
     }
-    run = Run(f"python {shlex.join(sys.argv)}", hardware, backend, versions, notes)
-    timer = Timer(loaded, limit)
+    command = f"python {shlex.join(sys.argv)}"
+    run = Run(command, hardware(), mlx_cholesky.backend(), versions, notes, queue=rules.queue)
+    print(f"Compiling, {perf_counter() - start:.1f} s so far", file=sys.stderr, flush=True)
+    timer = Timer(loaded, [case for _, case in cases], rules)
+    measured: dict[Case, dict[str, Timing]] = {}  # suites overlap
     for number, (name, case) in enumerate(cases, 1):
         print(f"[{number}/{len(cases)}] {case}", end="", file=sys.stderr, flush=True)
-        row = Row(name, case, timer.measure(case))
+        if case not in measured:
+            measured[case] = timer.measure(case)
+        row = Row(name, case, measured[case])
         run.rows.append(row)
         times = [f"{who} {t.ms:.3f} ms" for who, t in row.timings.items() if t.ours and t.ms]
-        progress = ", ".join(["", *times[:1], f"{perf_counter() - start:.0f} s so far"])
+        progress = ", ".join(["", *times[:1], f"{perf_counter() - start:.1f} s so far"])
         print(progress, file=sys.stderr, flush=True)
         if arguments.json:
             run.save(arguments.json)
@@ -103,6 +129,8 @@ def measure(arguments: argparse.Namespace) -> Run:
 
 def main() -> int:
     arguments = parse_arguments()
+    if arguments.cpu:
+        mx.set_default_device(mx.Device(mx.cpu))
     if arguments.counts:
         print(counts.markdown())
         return 0

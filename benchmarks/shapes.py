@@ -1,17 +1,37 @@
 """What is timed: one operation at one shape, and the named suites of those."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
-OPERATIONS = (
-    "cholesky",
+# The textbook count of operations for one matrix, from N and COLUMNS.
+FLOPS: dict[str, Callable[[int, int], float]] = {
+    "cholesky": lambda n, k: n**3 / 3,
+    "solve_triangular": lambda n, k: n**2 * k,
+    "cholesky_solve": lambda n, k: 2 * n**2 * k,
+    "tri_inv": lambda n, k: n**3 / 3,
+    "cholesky_inv": lambda n, k: 2 * n**3 / 3,
+    # A Gaussian's negative log likelihood, and its gradient in the covariance, through the factor.
+    "likelihood": lambda n, k: n**3,
+    "gaussian_logpdf": lambda n, k: n**3,  # the same, by the function of that name
+    "solve_gradient": lambda n, k: 3 * n**2 * k,  # of |L^-1 B|^2 / 2, in L
+    "cholesky_jitter": lambda n, k: n**3 / 3,
+    "cholesky_logdet": lambda n, k: n,
+    "cholesky_update": lambda n, k: 2 * n**2 * k,
+    "cholesky_append": lambda n, k: ((n + k) ** 3 - n**3) / 3,
+    "triangularize": lambda n, k: 2 * min(n, k) ** 2 * (max(n, k) - min(n, k) / 3),
+    "pivoted_cholesky": lambda n, k: min(n, k) ** 2 * (n - 2 * min(n, k) / 3),
+}
+OPERATIONS = tuple(FLOPS)
+# COLUMNS counts right-hand sides, or the columns added, taken or given. These are its defaults.
+ONE_COLUMN = (
     "solve_triangular",
     "cholesky_solve",
-    "tri_inv",
-    "cholesky_inv",
-    "likelihood",  # a Gaussian's negative log likelihood, and its gradient in the covariance
+    "solve_gradient",
+    "cholesky_update",
+    "cholesky_append",
 )
-SOLVES = ("solve_triangular", "cholesky_solve")
+N_COLUMNS = ("triangularize", "pivoted_cholesky")
 
 
 @dataclass(frozen=True)
@@ -31,14 +51,15 @@ class Case:
         operation = operation or "cholesky"
         if operation not in OPERATIONS:
             raise ValueError(f"{operation!r} is not one of {', '.join(OPERATIONS)}")
-        if columns and operation not in SOLVES:
+        if columns and operation not in ONE_COLUMN + N_COLUMNS:
             raise ValueError(f"{operation} has no right-hand sides")
-        return cls(operation, int(n), int(batch or 1), int(columns or 1))
+        columns = columns or (n if operation in N_COLUMNS else 1)
+        return cls(operation, int(n), int(batch or 1), int(columns))
 
     def __str__(self) -> str:
         operation = "" if self.operation == "cholesky" else f"{self.operation}:"
         batch = "" if self.batch == 1 else f"{self.batch}x"
-        columns = f"/{self.columns}" if self.operation in SOLVES else ""
+        columns = f"/{self.columns}" if self.operation in ONE_COLUMN + N_COLUMNS else ""
         return f"{operation}{batch}{self.n}{columns}"
 
     @property
@@ -48,17 +69,7 @@ class Case:
     @property
     def flops(self) -> float:
         """The textbook count, whatever a contender really does."""
-        factorization = self.n**3 / 3
-        substitution = self.n**2 * self.columns
-        per_matrix = {
-            "cholesky": factorization,
-            "solve_triangular": substitution,
-            "cholesky_solve": 2 * substitution,
-            "tri_inv": factorization,
-            "cholesky_inv": 2 * factorization,
-            "likelihood": 3 * factorization,  # the factor, then the inverse
-        }
-        return self.batch * per_matrix[self.operation]
+        return self.batch * FLOPS[self.operation](self.n, self.columns)
 
 
 # Sizes rise within a suite, so that each time predicts the next.
@@ -71,7 +82,41 @@ SUITES = {
         likelihood:1024 solve_triangular:8192/1 solve_triangular:8192/8192 cholesky_solve:8192/1
         tri_inv:8192 cholesky_inv:8192 likelihood:8192 solve_triangular:65536x16/1
         cholesky_solve:65536x16/1""",
+    # A cross-section of the work around a factorization, for a large GPU.
+    "core": """512 2048 4096 8192 32768 20000x40 4096x128 solve_triangular:8192/1
+        solve_triangular:32768/1 solve_triangular:8192/5 solve_triangular:8192/100
+        solve_triangular:1024/1024 solve_triangular:8192/8192 solve_triangular:4096x40/1
+        cholesky_inv:14336 likelihood:1000 likelihood:4096""",
+    "family": """4096 cholesky_jitter:4096 16384x64 cholesky_jitter:16384x64
+        gaussian_logpdf:4096x50 gaussian_logpdf:8192 cholesky_logdet:4096x50 cholesky_update:4096/1
+        8192 cholesky_update:8192/64 cholesky_append:4096/1 triangularize:100000x6/10
+        pivoted_cholesky:16384/256 pivoted_cholesky:2048/2048 solve_triangular:8/4000000
+        solve_gradient:8/4000000""",
+    # Either side of each size at which one kernel hands over to another.
+    "cliffs": """solve_triangular:8192/1 solve_triangular:8192/4 solve_triangular:8192/5
+        solve_triangular:8192/32 solve_triangular:8192/33 20000x32 20000x33 20000x64 20000x65
+        solve_triangular:20000x32/1 solve_triangular:20000x33/1""",
+    "cpu": """100000x6 4000x32 1000x64 120x256 2000 cholesky_update:2000/1
+        pivoted_cholesky:2000/2000 solve_triangular:2000/1 solve_triangular:2000/2000""",
 }
+
+# Cases whose time is best judged by another of our own.
+PAIRS = [
+    (Case.parse(case), Case.parse(yardstick))
+    for case, yardstick in [
+        ("cholesky_jitter:4096", "4096"),
+        ("cholesky_jitter:16384x64", "16384x64"),
+        ("cholesky_update:2000/1", "2000"),
+        ("cholesky_update:8192/64", "8192"),
+        ("cholesky_append:4096/1", "4096"),
+        ("solve_gradient:8/4000000", "solve_triangular:8/4000000"),
+        ("solve_triangular:8192/5", "solve_triangular:8192/4"),
+        ("solve_triangular:8192/33", "solve_triangular:8192/32"),
+        ("20000x33", "20000x32"),
+        ("20000x65", "20000x64"),
+        ("solve_triangular:20000x33/1", "solve_triangular:20000x32/1"),
+    ]
+]
 
 
 def suite(name: str) -> list[Case]:

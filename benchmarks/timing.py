@@ -1,111 +1,169 @@
-"""Times every contender on one case.
+"""Times every contender on one case after another.
 
 Each makes one untimed call, whose result is checked. They then take turns, so that drift in clocks
-and temperature falls on all alike. A time runs from the Python call to the finished result.
+and temperature falls on all alike. A lone call is timed from Python to the finished result. Queued
+calls are all started, and all kept, before one wait; their time is divided by their number.
 """
 
 import gc
+import os
 import statistics
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import perf_counter
 
 import mlx_cholesky
-from contenders import Contender
-from libraries import Array, Library
-from problems import Problem
+from contenders import GIVEN, Contender, apply
+from libraries import Array, Library, Steps
+from machine import on_gpu
+from problems import PROBLEMS, Problem
 from records import Timing, describe
 from shapes import Case
 
-ON_GPU = mlx_cholesky.backend() in ("metal", "cuda")
-# A turn is as many calls as fill this, and at least one. Without a GPU it must outlast the idle
-# spinning of the previous contender's threads.
-TURN_SECONDS = 0.005 if ON_GPU else 0.05
-MAX_CALLS_IN_A_TURN = 100
-MIN_ROUNDS, MAX_ROUNDS = 3, 25 if ON_GPU else 7
-CASE_SECONDS = 1.0  # past this, stop at MIN_ROUNDS
+MIN_TIMES, MAX_ROUNDS, MAX_TIMES_IN_A_TURN = 3, 25, 100
+# Queuing hides the host's part of a call. Past these it hides little, or costs too much.
+LONGEST_QUEUED_SECONDS = 0.02
+MOST_QUEUED_BYTES = 7 * 2**30
 WRONG = 1e-5  # a residual that no float32 method reaches on these inputs
 CPU_ENTRIES = 2**20  # beside a CUDA GPU, a CPU peer is timed only on inputs up to this size
+PEER_COLUMNS = 500_000  # with twice as many right-hand sides, a GPU peer has stalled for a minute
+
+
+@dataclass(frozen=True)
+class Rules:
+    seconds: float  # to spend on one contender, for each case, lone or queued
+    queue: int  # calls in flight, or zero
+    limit: float  # on the predicted seconds of one call
+
+    @property
+    def turn_seconds(self) -> float:
+        # Without a GPU, a turn must outlast the idle spinning of the last contender's threads.
+        return self.seconds / (10 if on_gpu() else 4)
 
 
 @dataclass
 class _Entry:
     contender: Contender
     timing: Timing
-    operands: list[Array] = field(default_factory=list)
-    sample: Array = None
-    seconds: list[float] = field(default_factory=list)
+    upper: bool
+    compiled: Future[Steps]
+    operands: tuple[Array, ...] = ()
+    samples: tuple[Array, ...] = ()
+    lone: list[float] = field(default_factory=list)
+    queued: list[float] = field(default_factory=list)
 
     @contextmanager
     def reporting_failure(self) -> Iterator[None]:
         try:
-            self.contender.select_kernels()
+            apply(self.contender.settings)
             yield
         except Exception as error:  # one contender's failure must not end the run
             self.timing.failed = describe(error)
+        finally:
+            apply(GIVEN)
 
-    def take_turn(self, operation: str) -> None:
-        function, wait = self.contender.operations[operation], self.contender.library.wait
-        operands, end = self.operands, perf_counter() + TURN_SECONDS
-        for _ in range(MAX_CALLS_IN_A_TURN):
-            start = perf_counter()
-            result = function(*operands)
-            wait(result)
-            stop = perf_counter()
-            del result  # so that the next call can reuse its memory
-            self.seconds.append(stop - start)
-            if stop >= end:
-                return
+    def time_lone(self) -> float:
+        call, wait = self.compiled.result().call, self.contender.library.wait
+        start = perf_counter()
+        result = call(*self.operands)
+        wait(result)
+        return perf_counter() - start
+
+    def time_queued(self, calls: int) -> float:
+        call, library, results = self.compiled.result().call, self.contender.library, []
+        start = perf_counter()
+        for _ in range(calls):
+            results.append(call(*self.operands))
+            library.submit(results[-1])
+        library.wait(*results)
+        return perf_counter() - start
 
 
 class Timer:
-    def __init__(self, contenders: list[Contender], limit: float) -> None:
-        self.contenders = contenders
-        self.limit = limit
+    def __init__(self, contenders: list[Contender], cases: list[Case], rules: Rules) -> None:
+        """Compiles for all the cases, on all cores, so that nothing compiles while one is timed."""
+        self.rules = rules
         self.best_rates: dict[tuple[str, str, bool], float] = {}
+        self.waiting: dict[Case, tuple[Problem, list[_Entry]]] = {}
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            for case in dict.fromkeys(cases):
+                problem, entries = PROBLEMS[case.operation](case), []
+                for each in contenders:
+                    method = each.methods.get(case.operation)
+                    if method and method.accepts(case):
+                        steps = pool.submit(problem.steps, each.library, method)
+                        entries.append(_Entry(each, Timing(each.ours), method.upper, steps))
+                self.waiting[case] = problem, entries
 
     def measure(self, case: Case) -> dict[str, Timing]:
-        timings, entries = {}, []
-        for contender in self.contenders:
-            if case.operation in contender.operations:
-                timing = Timing(contender.ours, skipped=self._reason_to_skip(contender, case))
-                timings[contender.name] = timing
-                if not timing.skipped:
-                    entries.append(_Entry(contender, timing))
+        """Once for each case."""
+        problem, entries = self.waiting.pop(case)
+        for entry in entries:
+            entry.timing.skipped = self._reason_to_skip(entry.contender, case)
 
-        problem = Problem(case)
         _warm_up(problem, entries)
-        _take_turns(case, entries)
+        self._take_turns(entries, calls=0)
+        if 0 < self.rules.queue * problem.result_bytes <= MOST_QUEUED_BYTES:
+            short = [e for e in _running(entries) if min(e.lone) < LONGEST_QUEUED_SECONDS]
+            for entry in short:
+                with entry.reporting_failure():
+                    entry.time_queued(self.rules.queue)  # fills the library's cache of memory
+            self._take_turns(short, self.rules.queue)
         for entry in _running(entries):
-            self._check_and_record(problem, entry)
+            with entry.reporting_failure():
+                self._check_and_record(problem, entry)
 
         for entry in entries:
-            entry.operands, entry.sample = [], None
+            entry.operands = entry.samples = ()
         for entry in entries:
             with entry.reporting_failure():
                 entry.contender.library.release()
-        return timings
+        return {entry.contender.name: entry.timing for entry in entries}
 
     def _reason_to_skip(self, contender: Contender, case: Case) -> str:
-        outclassed = mlx_cholesky.backend() == "cuda" and contender.library.device == "cpu"
-        if outclassed and case.batch * case.n**2 > CPU_ENTRIES:
+        on_cpu = contender.library.device == "cpu"
+        entries = case.batch * case.n * max(case.n, case.columns)
+        if mlx_cholesky.backend() == "cuda" and on_cpu and entries > CPU_ENTRIES:
             return "a CPU peer at a GPU's size"
+        if not (contender.ours or on_cpu) and case.columns > PEER_COLUMNS:
+            return "so many columns can stall it"
         rate = self.best_rates.get(_kind(contender, case))
-        if rate and case.flops / rate > self.limit:
-            return f"its best rate so far predicts over {self.limit:g} s a call"
+        if rate and case.flops / rate > self.rules.limit:
+            return f"its best rate so far predicts over {self.rules.limit:g} s a call"
         return ""
+
+    def _take_turns(self, entries: list[_Entry], calls: int) -> None:
+        """With `calls` in flight, or lone ones if that is zero."""
+        turn = self.rules.turn_seconds
+        gc.disable()
+        try:
+            for _ in range(MAX_ROUNDS):
+                for entry in _running(entries):
+                    times = entry.queued if calls else entry.lone
+                    if len(times) >= MIN_TIMES and sum(times) >= self.rules.seconds:
+                        continue
+                    with entry.reporting_failure():
+                        end = perf_counter() + turn
+                        for _ in range(MAX_TIMES_IN_A_TURN):
+                            times.append(entry.time_queued(calls) if calls else entry.time_lone())
+                            if perf_counter() >= end:
+                                break
+        finally:
+            gc.enable()
 
     def _check_and_record(self, problem: Problem, entry: _Entry) -> None:
         contender, timing = entry.contender, entry.timing
-        with entry.reporting_failure():
-            residual = problem.residual(contender.library.download(entry.sample), contender.upper)
-            if not residual < WRONG:
-                raise ArithmeticError(f"the residual is {residual:.1e}")
-            seconds = statistics.median(entry.seconds)
-            timing.ms, timing.calls, timing.residual = seconds * 1e3, len(entry.seconds), residual
-            kind = _kind(contender, problem.case)
-            self.best_rates[kind] = max(problem.case.flops / seconds, self.best_rates.get(kind, 0))
+        residual = problem.check(list(map(contender.library.download, entry.samples)), entry.upper)
+        if not residual < WRONG:
+            raise ArithmeticError(f"the residual is {residual:.1e}")
+        seconds = statistics.median(entry.lone)
+        timing.ms, timing.calls, timing.residual = seconds * 1e3, len(entry.lone), residual
+        if entry.queued:
+            timing.queued_ms = statistics.median(entry.queued) / self.rules.queue * 1e3
+        kind = _kind(contender, problem.case)
+        self.best_rates[kind] = max(problem.case.flops / seconds, self.best_rates.get(kind, 0))
 
 
 def _kind(contender: Contender, case: Case) -> tuple[str, str, bool]:
@@ -114,38 +172,29 @@ def _kind(contender: Contender, case: Case) -> tuple[str, str, bool]:
 
 
 def _running(entries: list[_Entry]) -> list[_Entry]:
-    return [entry for entry in entries if not entry.timing.failed]
+    return [entry for entry in entries if not (entry.timing.failed or entry.timing.skipped)]
 
 
 def _warm_up(problem: Problem, entries: list[_Entry]) -> None:
-    made: dict[tuple[Library, bool], list[Array]] = {}
-    for entry in entries:
-        library, upper = entry.contender.library, entry.contender.upper
-        key = library, upper and problem.triangular()
+    made: dict[tuple[Library, bool], tuple[Array, ...]] = {}
+    for entry in _running(entries):
+        library = entry.contender.library
+        key = library, entry.upper and problem.takes_factor
         with entry.reporting_failure():
             if key not in made:
-                made[key] = problem.operands(*key)
+                made[key] = entry.compiled.result().build(*map(library.upload, problem.seeds))
+                library.wait(*made[key])
+                library.release()
             entry.operands = made[key]
     # Samples are downloaded only after the timing: on CUDA, MLX moves an array that the host reads
     # to managed memory, and would later hand that slow buffer to a timed call.
     for entry in _running(entries):
-        contender = entry.contender
+        library = entry.contender.library
         with entry.reporting_failure():
-            result = contender.operations[problem.case.operation](*entry.operands)
-            contender.library.wait(result)
-            entry.sample = problem.sample(contender.library, result, contender.upper)
+            steps, peak_bytes = entry.compiled.result(), library.count_memory()
+            result = steps.call(*entry.operands)
+            library.wait(result)
+            entry.timing.peak_bytes = peak_bytes()
+            entry.samples = steps.take(result)
+            library.wait(*entry.samples)
             del result
-
-
-def _take_turns(case: Case, entries: list[_Entry]) -> None:
-    gc.disable()
-    try:
-        end = perf_counter() + CASE_SECONDS
-        for finished in range(MAX_ROUNDS):
-            if finished >= MIN_ROUNDS and perf_counter() > end:
-                break
-            for entry in _running(entries):
-                with entry.reporting_failure():
-                    entry.take_turn(case.operation)
-    finally:
-        gc.enable()

@@ -17,6 +17,7 @@ SHAPES = [
     "tri_inv:40",
     "cholesky_inv:40",
     "likelihood:40",
+    "solve_gradient:3/500",
 ]
 
 # Runs the script with one entry of every factor off by a little.
@@ -48,20 +49,23 @@ def benchmark_script(tmp_path):
 
 
 def test_every_operation_is_timed_checked_saved_and_plotted(benchmark_script, tmp_path):
-    contenders = ["ours", "ours-upper", "portable", "mlx", "scipy"]
-    benchmark_script("--shapes", *SHAPES, "--contenders", *contenders, "--json", "run.json")
+    contenders = ["ours", "ours-upper", "portable", "mlx", "numpy", "scipy"]
+    options = "--queue", "2", "--seconds", "0.001", "--json", "run.json"
+    benchmark_script("--shapes", *SHAPES, "--contenders", *contenders, *options)
     rows = json.loads((tmp_path / "run.json").read_text())["rows"]
     assert len(rows) == len(SHAPES)
     for row in rows:
-        assert {"ours", "ours-upper"} <= row["timings"].keys()
+        assert "ours" in row["timings"]
         for name, timing in row["timings"].items():
             if name != "mlx":  # its products may be TF32, which the check rightly refuses
                 assert timing["ms"] > 0
                 assert 0 < timing["residual"] < 4e-6
 
+    assert any(row["timings"]["ours"]["queued_ms"] for row in rows)
+
     benchmark_script("--load", "run.json", "--markdown", "run.md", "--plot", "run.png")
     table = (tmp_path / "run.md").read_text()
-    assert all(f" {label} |" in table for label in (*SHAPES, "geometric mean"))
+    assert all(f" {label} |" in table for label in (*SHAPES, "lone", "queued", "geometric mean"))
     assert (tmp_path / "run.png").read_bytes().startswith(b"\x89PNG")
 
 
