@@ -7,7 +7,7 @@ still to come. The upper Cholesky factor of the inverse Hessian says by how much
 import mlx.core as mx
 import numpy as np
 
-from mlx_cholesky import cholesky, cholesky_inv
+from mlx_cholesky import cholesky, tri_inv
 
 FEATURES, OUTPUTS, SAMPLES = 256, 64, 1024
 
@@ -18,8 +18,11 @@ def damped_hessian(inputs: mx.array) -> mx.array:
 
 
 def inverse_hessian_factor(hessian: mx.array) -> mx.array:
-    """The upper triangle U with U^T U = H^-1."""
-    return cholesky(cholesky_inv(cholesky(hessian)), upper=True)
+    """The upper triangle U with U^T U = H^-1, without forming H^-1.
+
+    Factoring H with its rows and columns reversed gives H = R R^T, with R upper. Then U = R^-1.
+    """
+    return tri_inv(cholesky(hessian[::-1, ::-1]))[::-1, ::-1]
 
 
 def round_to_4_bits(weights: mx.array, step: mx.array) -> mx.array:
