@@ -1,191 +1,130 @@
 """Find the MLX to build against: the user's own, wherever the installer lets us see it.
 
 MLX's patch releases break its C++ ABI, and its CPU and CUDA builds have the same file names, so a
-copy fetched into the build environment serves only when the user has none. MLX is never imported:
-a CUDA build does not load without a driver.
-
-As a script, for CMake, this prints the MLX that it finds, or exits with one sentence on why not.
+copy fetched into the build environment serves only when the user has none. An MLX from PyPI is
+read and never imported: a CUDA build does not load without a driver.
 """
 
-import argparse
-import enum
 import json
 import mmap
-import os
-import platform
 import re
-import shutil
-import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-SUPPORTED = ("0.32.3", "0.32.4", "0.32.5")
+import installer
 
-# Names the Python of the environment to build for, where the installer hides it.
-TARGET_VARIABLE = "MLX_CHOLESKY_PYTHON"
-
-
-class Isolation(enum.Enum):
-    """How the installer keeps the build apart from the user's environment."""
-
-    NONE = enum.auto()
-    OVERLAY = enum.auto()  # pip: the user's interpreter, with its packages masked
-    VENV = enum.auto()  # `python -m build`: another environment altogether
-    UV = enum.auto()  # likewise, and the wheel is cached for every later environment
+# Prints the file of mlx.core, and that of the libmlx which the loader gave it.
+ASK_THE_LOADER = """
+import ctypes, json, mlx.core
+version = ctypes.CDLL(mlx.core.__file__)._ZN3mlx4core7versionEv
+dl_info = (ctypes.c_void_p * 4)()
+ctypes.CDLL(None).dladdr(version, dl_info)
+print(json.dumps([mlx.core.__file__, ctypes.string_at(dl_info[0]).decode()]))
+"""
 
 
 @dataclass(frozen=True)
 class Mlx:
     version: str
-    root: Path
+    library: Path | None = None
+    bindings: Path | None = None  # the file of mlx.core
+    load_error: str = ""  # why a library that lies outside the package could not be found
 
     @property
-    def library(self) -> Path | None:
-        """None for Linux's bare `mlx`, whose library and headers come with an extra."""
-        files = (self.root / "lib" / name for name in ("libmlx.dylib", "libmlx.so"))
-        return next((file for file in files if file.is_file()), None)
+    def is_bare(self) -> bool:
+        """Whether this is PyPI's `mlx` alone, whose library and headers come with an extra."""
+        return self.library is None and not self.load_error
 
 
-def isolation() -> Isolation:
-    prefix = Path(sys.prefix)
-    if prefix.parent.name.startswith("builds-v"):
-        return Isolation.UV
-    if any(part.startswith(("build-env-", "pip-build-env-")) for part in prefix.parts[-2:]):
-        return Isolation.VENV
-    if "pip-build-env-" in os.environ.get("PYTHONPATH", ""):
-        return Isolation.OVERLAY
-    return Isolation.NONE
+def search(binary: Path, pattern: bytes) -> tuple[bytes, ...] | None:
+    """Return the groups of the first match in a file that may be hundreds of megabytes."""
+    with binary.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        match = re.search(pattern, data)
+        return match.groups() if match else None
 
 
-def _likely_pythons() -> Iterator[Path]:
-    """Yield what a hidden environment's interpreter may be, in the order that uv looks."""
-    if os.sep in (named := os.environ.get("UV_PYTHON", "")):
-        yield from (Path(named, "bin", "python"), Path(named))
-    # The installer overwrites VIRTUAL_ENV and changes folder, but PATH and PWD still tell.
-    folders = [f for f in os.get_exec_path() if Path(f).parent != Path(sys.prefix)]
-    on_path = shutil.which("python3", path=os.pathsep.join(folders))
-    if on_path and (Path(on_path).parents[1] / "pyvenv.cfg").is_file():
-        yield Path(on_path)
-    start = Path(os.environ.get("PWD", "."))
-    yield from (folder / ".venv" / "bin" / "python" for folder in (start, *start.parents))
-    if on_path:
-        yield Path(on_path)
-
-
-def _search_path(python: str | Path) -> list[str]:
-    """Return the `sys.path` that `python` has outside the build."""
-    environment = dict(os.environ)
-    if isolation() is Isolation.OVERLAY:
-        environment.pop("PYTHONPATH")
-        environment.pop("PYTHONNOUSERSITE", None)
-    command = [python, "-c", "import json, sys; print(json.dumps(sys.path[1:]))"]
-    try:
-        output = subprocess.check_output(command, env=environment, text=True)
-    except (OSError, subprocess.CalledProcessError):
-        sys.exit(f"Cannot run {python} to find its MLX; set {TARGET_VARIABLE} to your Python.")
-    return list(json.loads(output.splitlines()[-1]))
+def _in_folder(version: str, root: Path) -> Mlx:
+    libraries = (root / "lib" / name for name in ("libmlx.dylib", "libmlx.so"))
+    library = next((file for file in libraries if file.is_file()), None)
+    return Mlx(version, library, next(root.glob("core.*so"), None))
 
 
 def _first_on(path: Iterable[str]) -> Mlx | None:
     for found in metadata.distributions(name="mlx", path=list(path)):
-        return Mlx(found.version, Path(str(found.locate_file("mlx"))))
+        return _in_folder(found.version, Path(str(found.locate_file("mlx"))))
     return None
+
+
+def _with_outside_library(mlx: Mlx, python: str) -> Mlx:
+    """Homebrew and conda keep the library in a `lib` of their own. The loader knows which."""
+    answer = installer.run_outside_build(python, ASK_THE_LOADER)
+    if answer.returncode == 0:
+        bindings, library = json.loads(answer.stdout.splitlines()[-1])
+        return Mlx(mlx.version, Path(library).resolve(), Path(bindings))
+    error = answer.stderr.strip().rpartition("Error: ")[2] or f"exit status {answer.returncode}"
+    # The loader's first line names the file that it lacks.
+    if re.search(r"libmlx\.(so: cannot open|dylib$)", error.splitlines()[0]):
+        return mlx
+    return Mlx(mlx.version, None, mlx.bindings, load_error=error)
 
 
 def users_mlx() -> Mlx | None:
     """Return the MLX of the environment that the package is being built for."""
-    if named := os.environ.get(TARGET_VARIABLE):
-        return _first_on(_search_path(named))
-    if isolation() is Isolation.NONE:
-        return _first_on(sys.path)
-    if isolation() is Isolation.OVERLAY:
-        return _first_on(_search_path(sys.executable))
-    python = next((file for file in _likely_pythons() if file.is_file()), None)
-    return _first_on(_search_path(python)) if python else None
+    python = installer.users_python()
+    if python is None:
+        return None
+    path = installer.run_outside_build(python, "import json, sys; print(json.dumps(sys.path))")
+    if path.returncode != 0:
+        sys.exit(
+            f"Cannot run {python} to find its MLX; set {installer.TARGET_VARIABLE} to your Python."
+        )
+    mlx = _first_on(filter(None, json.loads(path.stdout.splitlines()[-1])))
+    return _with_outside_library(mlx, python) if mlx and not mlx.library else mlx
 
 
 def build_mlx() -> Mlx | None:
-    """Return the user's MLX if it is complete, or else the build environment's."""
+    """Return the user's MLX if it has a library, or else the build environment's."""
     users = users_mlx()
-    return users if users and users.library else _first_on(sys.path)
+    return users if users and not users.is_bare else _first_on(sys.path)
 
 
-def _header_version(root: Path) -> str:
-    header = root / "include" / "mlx" / "version.h"
-    if not header.is_file():
-        sys.exit(f"{root} is not a complete MLX: {header} does not exist.")
-    numbers = re.findall(r"#define MLX_VERSION_(?:MAJOR|MINOR|PATCH) (\d+)", header.read_text())
-    return ".".join(numbers)
+def include_folder(library: Path) -> Path:
+    """Return the `include` beside the library's `lib`, which may have a folder for each machine."""
+    folders = [parent / "include" for parent in library.parents[1:3]]
+    for folder in folders:
+        if (folder / "mlx" / "version.h").is_file():
+            return folder
+    sys.exit(f"MLX's library is {library}, but its headers are not in {folders[0]}.")
+
+
+def header_version(library: Path) -> str:
+    text = (include_folder(library) / "mlx" / "version.h").read_text(encoding="utf-8")
+    return ".".join(re.findall(r"#define MLX_VERSION_(?:MAJOR|MINOR|PATCH) (\d+)", text))
 
 
 def mlx_at(root: Path) -> Mlx:
     """Describe the MLX whose `include` and `lib` folders are in `root`."""
-    packaged = _first_on([str(root.parent)])
-    return packaged if packaged and packaged.root == root else Mlx(_header_version(root), root)
+    unnamed = _in_folder("", root)
+    if unnamed.library is None:
+        sys.exit(f"MLX_ROOT is {root}, but there is no libmlx in {root / 'lib'}.")
+    # A package's version has the suffix of a build from source, which the headers lack.
+    for known in (_first_on([str(root.parent)]), users_mlx()):
+        if known and known.library and known.library.samefile(unnamed.library):
+            return known
+    return Mlx(header_version(unnamed.library), unnamed.library, unnamed.bindings)
+
+
+def cuda_major(library: Path) -> str:
+    """Return the major version of the CUDA that `library` loads, or nothing."""
+    found = search(library, rb"libcublasLt\.so\.(\d+)")
+    return found[0].decode() if found else ""
 
 
 def gpu_of(library: Path) -> str:
     """Return "metal", "cuda" or "none", from the system libraries that `library` loads."""
-    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        if library.suffix == ".dylib":
-            return "metal" if data.find(b"/Metal.framework/") >= 0 else "none"
-        return "cuda" if data.find(b"libcublasLt") >= 0 else "none"
-
-
-def check_platform() -> None:
-    system, machine = platform.system(), platform.machine()
-    if system != "Linux" and (system, machine) != ("Darwin", "arm64"):
-        sys.exit(
-            "mlx-cholesky needs Linux, or macOS with an arm64 Python on Apple silicon, "
-            f"but this Python is for {system} on {machine}."
-        )
-
-
-def _release(version: str) -> str:
-    return re.sub(r"(\.dev|\+).*", "", version)  # a build from source has a suffix
-
-
-def check_version(version: str) -> None:
-    if _release(version) not in SUPPORTED:
-        sys.exit(
-            f"mlx-cholesky supports MLX {SUPPORTED[0]} to {SUPPORTED[-1]}, "
-            f"but MLX {version} is installed."
-        )
-
-
-def check_in_step(mlx: Mlx) -> None:
-    """On Linux, upgrading `mlx` without its extra leaves the old library and headers behind."""
-    if (library := _header_version(mlx.root)) != _release(mlx.version):
-        sys.exit(
-            f"MLX {mlx.version} is installed with the library of MLX {library}: "
-            f"install mlx[cpu]=={mlx.version} or mlx[cuda13]=={mlx.version}."
-        )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("root", nargs="?", type=Path, help="describe this MLX instead")
-    root = parser.parse_args().root
-
-    check_platform()
-    mlx = mlx_at(root.resolve()) if root else build_mlx()
-    if mlx:
-        check_version(mlx.version)
-    if mlx is None or mlx.library is None:
-        sys.exit("MLX's library is not installed: install mlx (on Linux, mlx[cpu] or mlx[cuda13]).")
-    check_in_step(mlx)
-    facts = {
-        "VERSION": mlx.version,
-        "INCLUDE_DIR": str(mlx.root / "include"),
-        "LIBRARY": str(mlx.library),
-        "GPU": gpu_of(mlx.library),
-        "SUPPORTED": " ".join(SUPPORTED),
-    }
-    print(json.dumps(facts))
-
-
-if __name__ == "__main__":
-    main()
+    if library.suffix == ".dylib":
+        return "none" if search(library, rb"/Metal\.framework/") is None else "metal"
+    return "cuda" if cuda_major(library) else "none"

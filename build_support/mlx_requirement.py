@@ -1,9 +1,10 @@
-"""scikit-build-core's metadata provider for the dependency on MLX.
+"""scikit-build-core's metadata provider for the dependencies on MLX and nanobind.
 
-The dependency cannot be static. The module works only with the MLX release that it was compiled
-against, and on Linux `mlx[cpu]` overwrites the library of an installed CUDA build.
+Neither can be static. The module works only with the MLX release that it was compiled against, on
+Linux `mlx[cpu]` overwrites the library of an installed CUDA build, and nanobind must match MLX's.
 """
 
+import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,44 +12,52 @@ from pathlib import Path
 # The backend imports this one module by path, and does not make its neighbours importable.
 sys.path.append(str(Path(__file__).parent))
 
+import check_mlx
 import find_mlx
-from find_mlx import SUPPORTED, Isolation
+import installer
+from check_mlx import TESTED, mlx_package
+from installer import Isolation
 
 Table = Mapping[str, object]
 
-ANY_SUPPORTED = f">={SUPPORTED[0]},<={SUPPORTED[-1]}"
-LIBRARY_EXTRA = "[cpu]" if sys.platform == "linux" else ""
+NOT_TOO_OLD = f">={TESTED[0]}"
 
 
 def _checked_users_mlx() -> find_mlx.Mlx | None:
-    find_mlx.check_platform()
+    check_mlx.check_platform()
     users = find_mlx.users_mlx()
     if users:
-        find_mlx.check_version(users.version)
+        check_mlx.check_version(users)
     return users
 
 
 def get_requires_for_dynamic_metadata(settings: Table) -> list[str]:
     """Bring MLX into the build environment only if the user has none to build against."""
     users = _checked_users_mlx()
-    if users and users.library:
-        return []
-    return [f"mlx{LIBRARY_EXTRA}" + (f"=={users.version}" if users else ANY_SUPPORTED)]
+    chosen = os.environ.get(check_mlx.NANOBIND_VARIABLE, "")
+    if chosen[:1].isdigit():
+        chosen = f"=={chosen}"
+    nanobind = f"nanobind{chosen or check_mlx.nanobind_for(users)}"
+    if users:
+        return [nanobind, f"{mlx_package()}=={users.version}"] if users.is_bare else [nanobind]
+    # Take the release that the installer will then choose for the wheel's requirement.
+    limit = "" if installer.isolation() is Isolation.UV else f",<={TESTED[-1]}"
+    return [nanobind, f"{mlx_package()}{NOT_TOO_OLD}{limit}"]
 
 
 def requirement() -> str:
     """Return the tightest requirement that will not make an installer replace the user's MLX."""
     users = _checked_users_mlx()
     built = find_mlx.build_mlx()
-    isolation = find_mlx.isolation()
+    isolation = installer.isolation()
 
     # Where the destination is unknown, a pin or `[cpu]` could overwrite its MLX. Without them the
     # worst case is an ImportError that gives the remedy.
     if built is None or isolation is Isolation.UV:
-        return f"mlx{ANY_SUPPORTED}"
-    if isolation is Isolation.VENV and built.version in SUPPORTED:
-        return f"mlx>={SUPPORTED[0]},<={built.version}"
-    return f"mlx{'' if users and users.library else LIBRARY_EXTRA}=={built.version}"
+        return f"mlx{NOT_TOO_OLD}"
+    if isolation is Isolation.VENV and built.version.replace(".", "").isdigit():
+        return f"mlx{NOT_TOO_OLD},<={built.version}"
+    return f"{'mlx' if users and not users.is_bare else mlx_package()}=={built.version}"
 
 
 def dynamic_metadata(settings: Table, project: Table) -> dict[str, list[str]]:

@@ -5,6 +5,7 @@ crash or deadlock.
 """
 
 import json
+import re
 import shlex
 import sys
 from importlib import metadata
@@ -47,16 +48,34 @@ def require_matching_mlx() -> None:
             f"{'not ' if _build.BACKEND == 'cuda' else ''}a CUDA build.\n"
             f"To rebuild it for this MLX:\n    {_rebuild_command()}"
         )
+    _require_shared_types()
 
 
-def _release(version: str) -> str:
-    """Drop the suffix of a build from source."""
-    return ".".join(version.partition("+")[0].split(".")[:3])
+def _require_shared_types() -> None:
+    """Under a nanobind of another ABI the module loads, and then rejects all of MLX's objects."""
+    import mlx.core as mx
+
+    from . import _ext
+
+    try:
+        _ext.backend(mx.cpu)
+    except TypeError:
+        raise ImportError(
+            f"mlx_cholesky was built with nanobind {_build.NANOBIND_VERSION}, "
+            f"by {_build.COMPILER}, and does not share the ABI of the installed MLX.\n"
+            "To rebuild it, with MLX's nanobind release in MLX_CHOLESKY_NANOBIND if need be:\n"
+            f"    {_rebuild_command()}"
+        ) from None
+
+
+def _release(version: str) -> tuple[int, ...]:
+    """Drop the suffix of a pre-release, or of a build from source."""
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))
 
 
 def _other_version(found: str, can_rebuild: bool) -> ImportError:
     lines = [f"mlx_cholesky was built for MLX {_build.MLX_VERSION}, but MLX {found} is installed."]
-    if can_rebuild and _release(found) in _build.SUPPORTED_MLX:
+    if can_rebuild and _release(found) >= _release(_build.OLDEST_MLX):
         lines += [f"To rebuild it for MLX {found}:", f"    {_rebuild_command()}"]
     lines += [f"To change MLX to {_build.MLX_VERSION}:", f"    {_install_mlx_command()}"]
     return ImportError("\n".join(lines))

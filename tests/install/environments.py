@@ -2,24 +2,25 @@
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 # What the test run's own environment must not leak into a fresh one.
-PRIVATE = ("PYTHONPATH", "VIRTUAL_ENV", "UV_PYTHON", "MLX_CHOLESKY_PYTHON")
+PRIVATE = ("PYTHONPATH", "VIRTUAL_ENV", "UV_PYTHON", "MLX_CHOLESKY_PYTHON", "MLX_CHOLESKY_NANOBIND")
 
 
 class Environment:
     """A virtual environment that is not activated. Commands run beside it, outside any checkout."""
 
-    def __init__(self, root):
+    def __init__(self, root, python=sys.executable):
         self.root = root
         self.python = root / "bin" / "python"
         self.variables = {k: v for k, v in os.environ.items() if k not in PRIVATE}
         self.variables["PWD"] = str(root.parent)
-        self.succeed(sys.executable, "-m", "venv", root)
-        (self.site,) = root.glob("lib/python3*/site-packages")
+        self.succeed(python, "-m", "venv", root)
+        (self.site,) = {path.resolve() for path in root.glob("lib/python3*/site-packages")}
 
     def activate(self):
         self.variables["VIRTUAL_ENV"] = str(self.root)
@@ -60,6 +61,34 @@ class Environment:
         """Without NVIDIA's libraries: enough to build against, though not to import."""
         self.install("--no-deps", f"mlx=={version}", f"mlx-cuda-13=={version}")
 
+    def relabel_mlx(self, old, new):
+        """Make the installed MLX a release that does not exist, in every place that names one."""
+        assert len(old) == len(new)  # the binaries keep their layout
+        records = list(self.site.glob(f"mlx*-{old}.dist-info"))
+        binaries = self.site.glob("mlx/**/*.so")
+        for file in (*binaries, *(record / "METADATA" for record in records)):
+            file.write_bytes(file.read_bytes().replace(old.encode(), new.encode()))
+        for record in records:
+            record.rename(record.with_name(record.name.replace(old, new)))
+        header = self.site / "mlx/include/mlx/version.h"
+        text = header.read_text()
+        for part, was, now in zip(
+            ("MAJOR", "MINOR", "PATCH"), old.split("."), new.split("."), strict=True
+        ):
+            text = text.replace(f"_{part} {was}\n", f"_{part} {now}\n")
+        header.write_text(text)
+
+    def move_mlx_library(self, prefix):
+        """Lay MLX out as Homebrew does: one distribution, with `lib` and `include` elsewhere."""
+        self.install("patchelf")
+        prefix.mkdir()
+        for folder in ("lib", "include"):
+            shutil.move(self.site / "mlx" / folder, prefix)
+        shutil.rmtree(*self.site.glob("mlx_cpu-*.dist-info"))
+        set_rpath = (self.root / "bin" / "patchelf", "--force-rpath", "--set-rpath")
+        self.succeed(*set_rpath, prefix / "lib", *self.site.glob("mlx/core.*so"))
+        self.succeed(*set_rpath, self.site / "mlx_cpu.libs", prefix / "lib" / "libmlx.so")
+
     def mlx_state(self):
         """MLX's installed distributions, and the contents of its library."""
         names = {path.name for path in self.site.glob("mlx*.dist-info")}
@@ -71,6 +100,7 @@ class Environment:
         report = self.succeed(self.python, "-m", "mlx_cholesky")
         assert f"for MLX {mlx_version}," in report
         assert "All checks passed" in report
+        return report
 
     def remedies(self):
         """The commands that the ImportError offers."""

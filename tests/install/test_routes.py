@@ -4,13 +4,16 @@
     pytest -m install tests/install/test_routes.py
 
 Each test in TestRoutes compiles the module. The others stop before that, except where they say so.
+The free-threaded route needs python3.14t on PATH.
 """
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -18,9 +21,10 @@ import pytest
 from environments import Environment
 
 pytestmark = pytest.mark.install
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a CUDA MLX")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="changes or needs MLX's Linux build")
 
 OLDEST, MIDDLE, NEWEST = "0.32.3", "0.32.4", "0.32.5"
+FUTURE = "0.99.0"
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +58,9 @@ class TestRoutes:
         env.variables["PATH"] = os.defpath  # no MLX in sight
         env.succeed(sys.executable, "-m", "build", "--outdir", tmp_path, source)
         (wheel,) = tmp_path.glob("*.whl")
+        with zipfile.ZipFile(wheel) as archive:
+            notices = {name.partition(".dist-info/licenses/")[2] for name in archive.namelist()}
+        assert notices >= {"LICENSE", "NOTICE", "licenses/mlx.txt", "licenses/nanobind.txt"}
         env.install(f"{wheel}[cpu]")
         env.passes_self_check(NEWEST)
 
@@ -99,6 +106,38 @@ class TestRoutes:
         assert env.mlx_state() == before
         env.passes_self_check(OLDEST)
 
+    @on_linux
+    def test_a_newer_mlx(self, env, source):
+        env.install_mlx(NEWEST)
+        env.relabel_mlx(NEWEST, FUTURE)
+        before = env.mlx_state()
+        assert f"MLX {FUTURE} is untested" in env.install("--verbose", source)
+        assert env.mlx_state() == before
+        assert f"MLX {FUTURE} is untested" in env.passes_self_check(FUTURE)
+
+    @on_linux
+    def test_a_library_outside_the_package(self, env, source, tmp_path):
+        env.install_mlx(MIDDLE)
+        env.move_mlx_library(tmp_path / "cellar")
+        assert str(tmp_path / "cellar/lib/libmlx.so") in env.install("--verbose", source)
+        assert not (env.site / "mlx" / "lib").exists()
+        env.passes_self_check(MIDDLE)
+
+    @pytest.mark.skipif(not shutil.which("python3.14t"), reason="needs python3.14t")
+    def test_free_threaded_python(self, source, tmp_path):
+        env = Environment(tmp_path / "env", "python3.14t")
+        env.install(source, "pytest", "hypothesis")
+        env.passes_self_check(NEWEST)
+        report = env.succeed(env.python, "-m", "pytest", source / "tests" / "test_threads.py")
+        assert "skipped" not in report
+
+
+def changes_by_uv(env, source):
+    """The packages of MLX's family that uv would add or remove, in an unseen `env`."""
+    plan = env.succeed("uv", "pip", "install", "--dry-run", "--python", env.python, source)
+    changes = [line.split()[1] for line in plan.splitlines() if line.startswith((" +", " -"))]
+    return [name for name in changes if name.startswith("mlx")]
+
 
 def symbols(library, option):
     table = subprocess.check_output(["nm", "--dynamic", option, library], text=True)
@@ -108,12 +147,21 @@ def symbols(library, option):
 @on_linux
 class TestCudaMlx:
     @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-    def test_the_cuda_backend_compiles(self, env, source):
-        """Against the oldest MLX that it supports."""
+    def test_the_cuda_backend_compiles(self, env, source, tmp_path):
+        """With the oldest MLX and the oldest CMake that it supports."""
         env.install_cuda_mlx(MIDDLE)
         before = env.mlx_state()
-        env.variables["CUDAARCHS"] = "90"
-        env.install(source)
+        env.install("cmake==3.25.0")
+        env.variables["CMAKE_EXECUTABLE"] = str(env.site / "cmake/data/bin/cmake")
+        env.variables["CUDAARCHS"] = "90-real"
+        options = [
+            f"build-dir={tmp_path / 'build'}",
+            "cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=1",
+        ]
+        log = env.install("--verbose", source, *(f"--config-settings={o}" for o in options))
+        assert "using CMake 3.25.0" in log
+        commands = (tmp_path / "build" / "compile_commands.json").read_text()
+        assert set(re.findall(r"arch=compute_(\d+)", commands)) == {"90"}
         assert env.mlx_state() == before
         assert 'BACKEND = "cuda"' in (env.site / "mlx_cholesky" / "_build.py").read_text()
 
@@ -125,9 +173,7 @@ class TestCudaMlx:
 
     def test_uv_leaves_it_alone_without_seeing_it(self, env, source):
         env.install_cuda_mlx(MIDDLE)
-        plan = env.succeed("uv", "pip", "install", "--dry-run", "--python", env.python, source)
-        changes = [line.split()[1] for line in plan.splitlines() if line.startswith((" +", " -"))]
-        assert [name for name in changes if name.startswith("mlx")] == ["mlx-cholesky"]
+        assert changes_by_uv(env, source) == ["mlx-cholesky"]
 
     def test_a_missing_nvcc_is_named(self, env, source):
         env.install_cuda_mlx(NEWEST)
@@ -140,21 +186,50 @@ class TestCudaMlx:
 
     def test_a_release_without_the_encoder_is_refused(self, env, source):
         env.install_cuda_mlx(OLDEST)
-        assert "needs MLX 0.32.4 or later" in env.fail(*env.pip_install, source)
+        output = env.fail(*env.pip_install, source)
+        assert "needs MLX 0.32.4 or later" in output
+        assert f"{env.python} -m pip install 'mlx[cuda13]=={NEWEST}'" in output
 
 
 class TestRequirement:
-    def test_pip_pins_the_installed_mlx(self, env, source, tmp_path):
-        env.install_mlx(OLDEST)
-        env.install("--dry-run", "--report", tmp_path / "report.json", source)
-        planned = [
-            p["metadata"] for p in json.loads((tmp_path / "report.json").read_text())["install"]
-        ]
+    def requirements(self, env, source):
+        """What pip would install of MLX's family, and what our package would ask for."""
+        report = env.root / "report.json"
+        env.install("--dry-run", "--report", report, source)
+        planned = [package["metadata"] for package in json.loads(report.read_text())["install"]]
         (ours,) = (package for package in planned if package["name"].startswith("mlx"))
-        assert f"mlx=={OLDEST}" in ours["requires_dist"]
+        return ours["requires_dist"]
 
-    def test_an_unsupported_mlx_stops_the_build(self, env, source):
+    def test_pip_pins_the_installed_mlx(self, env, source):
+        env.install_mlx(OLDEST)
+        assert f"mlx=={OLDEST}" in self.requirements(env, source)
+
+    @on_linux
+    def test_no_installer_would_replace_a_newer_mlx(self, env, source):
+        env.install_mlx(NEWEST)
+        env.relabel_mlx(NEWEST, FUTURE)
+        assert f"mlx=={FUTURE}" in self.requirements(env, source)
+        assert changes_by_uv(env, source) == ["mlx-cholesky"]
+
+    @on_linux
+    def test_a_library_outside_the_package_is_the_one_found(self, env, source, tmp_path):
+        env.install_mlx(NEWEST)
+        env.move_mlx_library(tmp_path / "cellar")
+        assert f"mlx=={NEWEST}" in self.requirements(env, source)
+        check = (env.python, source / "build_support/check_mlx.py", "--nanobind-version=3.1.0")
+        facts = json.loads(env.succeed(*check))
+        assert facts["LIBRARY"] == str(tmp_path / "cellar/lib/libmlx.so")
+        assert facts["INCLUDE_DIR"] == str(tmp_path / "cellar/include")
+
+        shutil.rmtree(env.site / "mlx_cpu.libs")
+        assert "keeps its library outside its package, and does not load" in env.fail(*check)
+        shutil.rmtree(tmp_path / "cellar")
+        assert f"install 'mlx[cpu]=={NEWEST}'" in env.fail(*check)
+
+    def test_an_old_mlx_stops_the_build_with_a_command_that_works(self, env, source):
         env.install_mlx("0.32.2")
         output = env.fail(*env.pip_install, source)
-        assert f"supports MLX {OLDEST} to {NEWEST}, but MLX 0.32.2 is installed." in output
+        assert f"needs MLX {OLDEST} or later, but MLX 0.32.2 is installed." in output
         assert "Traceback" not in output
+        env.succeed("sh", "-c", re.search("To upgrade it: (.*)", output)[1])
+        assert f"mlx=={NEWEST}" in self.requirements(env, source)
