@@ -30,14 +30,16 @@ jobs:
       matrix:
         runner: [ubuntu-24.04, macos-15]
     runs-on: ${{ matrix.runner }}
-    timeout-minutes: 45
-    # It builds the module ten times.
+    timeout-minutes: 90
+    # It builds the module for every route.
     if: github.event_name == 'workflow_dispatch'
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.12"
+          python-version: |
+            3.14t
+            3.12
       - run: pip install build hypothesis pytest uv
       - run: pytest -m install tests/install/test_routes.py
 
@@ -49,8 +51,11 @@ jobs:
           - { runner: macos-15, python: "3.10", mlx: 0.32.3, metal: 3.1 3.2 }
           - { runner: macos-15, python: "3.12", mlx: 0.32.4, metal: 3.1 3.2 }
           - { runner: macos-26, python: "3.13", mlx: 0.32.5, metal: 3.1 3.2 4.0 }
+          - { runner: xcode-27, python: "3.14t", mlx: 0.32.5, metal: 3.1 3.2 4.0 4.1 }
     runs-on: ${{ matrix.runner }}
-    timeout-minutes: 45
+    # That image, of macOS 27, is a preview.
+    continue-on-error: ${{ matrix.runner == 'xcode-27' }}
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
@@ -72,18 +77,8 @@ jobs:
               kernels.metal -o kernels.metallib
           done
 
-      # A hosted runner is a virtual machine. MLX's own product needs simdgroup matrices too.
-      - name: See whether the GPU runs MLX's own kernels
+      - uses: ./.github/actions/find-gpu
         id: gpu
-        run: |
-          if python -c '
-          import mlx.core as mx
-          a = mx.ones((256, 256), stream=mx.gpu)
-          assert mx.all(mx.matmul(a, a, stream=mx.gpu) == 256).item()'; then
-            echo "usable=true" >> "$GITHUB_OUTPUT"
-          else
-            echo "::warning::This runner has no usable GPU, so the kernels were not run."
-          fi
 
       - name: Self-check
         if: steps.gpu.outputs.usable
@@ -108,3 +103,19 @@ jobs:
       - name: Tests on the CPU stream alone
         if: ${{ !steps.gpu.outputs.usable }}
         run: pytest tests/test_cpu_stream.py
+
+      # A virtual machine's times are a lead to follow, and no measure of a real Mac.
+      - name: Benchmark
+        if: ${{ !cancelled() && steps.gpu.outputs.usable }}
+        timeout-minutes: 15
+        run: |
+          mkdir report
+          python benchmarks/run.py --limit 2 --json report/results.json --markdown report/results.md
+          cat report/results.md >> "$GITHUB_STEP_SUMMARY"
+
+      - name: Keep the benchmark's report
+        if: ${{ !cancelled() && steps.gpu.outputs.usable }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: benchmark-${{ matrix.runner }}-python-${{ matrix.python }}
+          path: report
