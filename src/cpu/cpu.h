@@ -1,4 +1,4 @@
-// The CPU stream: the operations of gpu.h, on LAPACK and BLAS, in float32 and float64. Each
+// The CPU stream: the operations of gpu.h, in float32 and float64. Each
 // function allocates its results, which are row-contiguous, and queues the work on the stream.
 #pragma once
 
@@ -31,8 +31,17 @@ void invert(const mx::array& l, mx::array& w, mx::Stream stream);
 void multiply(const mx::array& a, Part a_part, const mx::array& b, Part b_part, mx::array& c,
               Part c_part, mx::Stream stream);
 
-// C = S + sign A B, where `c_part` is kFull or kLower. Takes over S's buffer where MLX allows it.
+// C = S + sign A B, and unless `c_part` is kFull only S's lower triangle counts.
+// Takes over S's buffer where MLX allows it.
 void add_product(const mx::array& s, int sign, const mx::array& a, Part a_part, const mx::array& b,
                  Part b_part, mx::array& c, Part c_part, mx::Stream stream);
+
+// The lower factor of L L^T + V V^T, or of L L^T - V V^T. `v` is (..., n, k). A null `l` is zero.
+void update(const mx::array* l, const mx::array& v, bool downdate, mx::array& out,
+            mx::Stream stream);
+
+// The last axis of `factor` is the most columns to take. A negative `tol` means the default rule.
+void pivoted(const mx::array& a, double tol, mx::array& factor, mx::array& pivots, mx::array& rank,
+             mx::Stream stream);
 
 }  // namespace mlx_cholesky::cpu

@@ -1,25 +1,80 @@
-// L L^T = A on LAPACK, with the same failure contract as the kernels.
+// L L^T = A, with or without jitter, and with the same failure contract as the kernels.
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
+#include "cpu/batch.h"
 #include "cpu/cpu.h"
 #include "cpu/lapack.h"
 #include "cpu/stack.h"
+#include "cpu/tiled.h"
 
 namespace mlx_cholesky::cpu {
 namespace {
 
+// The first of `count` pivots, from 1, whose root is not finite and above `floor`, or zero.
+template <typename T>
+int64_t first_bad_pivot(const Matrix<T>& l, int64_t count, T floor = 0) {
+  for (int64_t k = 0; k < count; ++k) {
+    if (!(l(k, k) > floor && l(k, k) <= std::numeric_limits<T>::max())) return k + 1;
+  }
+  return 0;
+}
+
 // Factors `l` in place, and returns the first pivot that is not positive and finite, or zero.
 // LAPACK's own answer is not enough: infinity passes its test, and in OpenBLAS so does NaN.
 template <typename T>
-int64_t factor_in_place(const Matrix<T>& l) {
-  const int64_t info = potrf(l);
-  for (int64_t k = 0; k < (info == 0 ? l.rows : info - 1); ++k) {
-    if (!(l(k, k) > 0 && std::isfinite(l(k, k)))) return k + 1;
+int64_t factor_in_place(const Team& team, const Matrix<T>& l) {
+  int64_t info = 0;
+  if (l.rows <= lanes::kMaxRows) {
+    lanes::factor(Group<T>(l), Group<T>(l));
+  } else {
+    info = tiled::factor(team, l);
   }
-  return info;
+  const int64_t earlier = first_bad_pivot(l, info == 0 ? l.rows : info - 1);
+  return earlier != 0 ? earlier : info;
 }
+
+// A + shift I. Products in a row whose diagonal entry is subnormal would lose their digits, so such
+// a matrix is factored with its rows and columns scaled by powers of two.
+template <typename T>
+class Input {
+ public:
+  Input(const Matrix<T>& a, T shift) : a_(a), shift_(shift) {
+    for (int64_t k = 0; k < a.rows; ++k) {
+      is_scaled_ |= diagonal(k) > 0 && diagonal(k) < std::numeric_limits<T>::min();
+    }
+  }
+
+  bool is_scaled() const { return is_scaled_; }
+
+  void load(const Team& team, const Matrix<T>& l) const {
+    assign_part(team, a_, Part::kLower, l);
+    for (int64_t i = 0; i < l.rows; ++i) {
+      l(i, i) = diagonal(i);
+      if (!is_scaled_) continue;
+      for (int64_t j = 0; j <= i; ++j) l(i, j) = std::ldexp(l(i, j), -exponent(i) - exponent(j));
+    }
+  }
+
+  void unscale(const Matrix<T>& l) const {
+    if (!is_scaled_) return;
+    for (int64_t i = 0; i < l.rows; ++i) {
+      for (int64_t j = 0; j <= i; ++j) l(i, j) = std::ldexp(l(i, j), exponent(i));
+    }
+  }
+
+ private:
+  T diagonal(int64_t k) const { return a_(k, k) + shift_; }
+
+  int exponent(int64_t k) const {
+    return diagonal(k) > 0 && std::isfinite(diagonal(k)) ? std::ilogb(diagonal(k)) / 2 : 0;
+  }
+
+  Matrix<T> a_;
+  T shift_;
+  bool is_scaled_ = false;
+};
 
 struct Outcome {
   int64_t info;
@@ -30,31 +85,75 @@ struct Outcome {
 // failed call leaves behind: factor the leading block again, then sum that pivot in double
 // precision.
 template <typename T>
-Outcome factor_semidefinite(const Matrix<T>& a, const Matrix<T>& l) {
+Outcome factor_semidefinite(const Team& team, const Input<T>& a, const Matrix<T>& l) {
   const int64_t n = l.rows, last = n - 1;
-  assign_part(a, Part::kLower, l);
+  a.load(team, l);
   if (last > 0) {
     const Matrix<T> l00 = l.block(0, 0, last, last);
-    if (const int64_t info = factor_in_place(l00)) return {info, false};
+    if (const int64_t info = factor_in_place(team, l00)) return {info, false};
     trsm(l00, Part::kLower, /*unit_diagonal=*/false, l.block(last, 0, 1, last).transposed());
   }
-  double pivot = a(last, last);
+  const double corner = l(last, last);
+  double pivot = corner;
   for (int64_t j = 0; j < last; ++j) pivot -= double{l(last, j)} * l(last, j);
 
   constexpr double kEpsilon = std::numeric_limits<T>::epsilon();
-  const double rounding = static_cast<double>(std::max<int64_t>(n, 32)) * kEpsilon * a(last, last);
+  const double rounding = static_cast<double>(std::max<int64_t>(n, 32)) * kEpsilon * corner;
   if (!std::isfinite(pivot) || pivot < -rounding) return {n, false};
   l(last, last) = pivot > 0 ? static_cast<T>(std::sqrt(pivot)) : T{0};
   return {pivot > 0 ? 0 : n, true};
 }
 
+// Returns `info`. With `attempted`, `l` holds what lanes::factor made of this input.
 template <typename T>
-int32_t factor_matrix(const Matrix<T>& a, const Matrix<T>& l) {
-  assign_part(a, Part::kLower, l);
-  const int64_t info = factor_in_place(l);
-  const Outcome outcome = info == l.rows ? factor_semidefinite(a, l) : Outcome{info, info == 0};
-  if (!outcome.is_valid) fill_with_nan(l, Part::kLower);
+int32_t factor_matrix(const Team& team, const Input<T>& a, const Matrix<T>& l, bool attempted) {
+  int64_t info;
+  if (attempted && !a.is_scaled()) {
+    info = first_bad_pivot(l, l.rows);
+  } else {
+    a.load(team, l);
+    info = factor_in_place(team, l);
+  }
+  const Outcome outcome =
+      info == l.rows ? factor_semidefinite(team, a, l) : Outcome{info, info == 0};
+  outcome.is_valid ? a.unscale(l) : assign_nan(l, Part::kLower);
   return static_cast<int32_t>(outcome.info);
+}
+
+// Queues the factors of a non-empty stack, and calls then(team, i, info) after each.
+template <typename T, typename Then>
+void queue_factors(const Stack<T>& as, const Stack<T>& ls, mx::Stream stream, const Then& then) {
+  const double n = static_cast<double>(ls[0].rows), cost = n * n * (n / 6 + kCostOfEntry);
+  if (n > lanes::kMaxRows) {
+    return queue_batch(stream, ls.size(), cost, [&](Scratch&) {
+      return [=](const Team& team, int64_t i) {
+        then(team, i, factor_matrix(team, Input<T>(as[i], 0), ls[i], /*attempted=*/false));
+      };
+    });
+  }
+  queue_batch(stream, ls.groups(), cost * kLanes<T>, [&](Scratch&) {
+    return [=](const Team& team, int64_t group) {
+      lanes::factor(as.group(group), ls.group(group));
+      const T root_of_normal = std::sqrt(std::numeric_limits<T>::min());
+      for (int64_t i = group * kLanes<T>; i < std::min((group + 1) * kLanes<T>, ls.size()); ++i) {
+        const Matrix<T> l = ls[i];
+        const bool is_done = first_bad_pivot(l, l.rows, root_of_normal) == 0;
+        then(team, i, is_done ? 0 : factor_matrix(team, Input<T>(as[i], 0), l, /*attempted=*/true));
+      }
+    };
+  });
+}
+
+// Returns the first multiple of `jitter` with which A factors, or NaN.
+template <typename T>
+T retry(const Team& team, const Matrix<T>& a, double jitter, int tries, const Matrix<T>& l) {
+  for (int t = 0; t < tries; ++t, jitter *= 10) {
+    const T added = static_cast<T>(jitter);
+    if (jitter == 0 || !std::isfinite(added)) break;  // no later try could succeed
+    if (factor_matrix(team, Input<T>(a, added), l, /*attempted=*/false) == 0) return added;
+  }
+  assign_nan(l, Part::kLower);
+  return std::numeric_limits<T>::quiet_NaN();
 }
 
 }  // namespace
@@ -62,19 +161,16 @@ int32_t factor_matrix(const Matrix<T>& a, const Matrix<T>& l) {
 void factor(const mx::array& a, mx::array& l, mx::array* info, mx::Stream stream) {
   allocate(l);
   if (info != nullptr) allocate(*info);
-  auto& encoder = mx::cpu::get_command_encoder(stream);
-  int32_t* codes = info != nullptr && info->size() > 0 ? info->data<int32_t>() : nullptr;
   if (l.size() == 0) {
-    if (codes != nullptr) encoder.dispatch([codes, n = info->size()] { std::fill_n(codes, n, 0); });
+    if (info != nullptr) queue_fill(stream, *info, int32_t{0});
     return;
   }
+  int32_t* codes = info != nullptr ? info->data<int32_t>() : nullptr;
   with_element_type(l, [&]<typename T>(T) {
-    encoder.dispatch([as = Stack<T>(a, l), ls = Stack<T>(l), codes] {
-      for (int64_t i = 0; i < ls.size(); ++i) {
-        const int32_t code = factor_matrix(as[i], ls[i]);
-        if (codes != nullptr) codes[i] = code;
-      }
-    });
+    queue_factors(Stack<T>(a, l), Stack<T>(l), stream,
+                  [codes](const Team&, int64_t i, int32_t code) {
+                    if (codes != nullptr) codes[i] = code;
+                  });
   });
 }
 
@@ -82,28 +178,13 @@ void factor_with_jitter(const mx::array& a, const mx::array& jitter, int tries, 
                         mx::array& added, mx::Stream stream) {
   allocate(l);
   allocate(added);
-  if (added.size() == 0) return;
-  auto& encoder = mx::cpu::get_command_encoder(stream);
   with_element_type(l, [&]<typename T>(T) {
+    if (l.size() == 0) return queue_fill(stream, added, T{0});
+    const Stack<T> as(a, l), jitters(jitter, l), ls(l);
     T* shifts = added.data<T>();
-    if (l.size() == 0)
-      return encoder.dispatch([shifts, n = added.size()] { std::fill_n(shifts, n, T{0}); });
-    encoder.dispatch(
-        [as = Stack<T>(a, l), jitters = Stack<T>(jitter, l), ls = Stack<T>(l), shifts, tries] {
-          for (int64_t i = 0; i < ls.size(); ++i) {
-            const Matrix<T> m = ls[i];
-            for (int t = 0;; ++t) {
-              shifts[i] = t == 0 ? 0 : static_cast<T>(jitters[i](0, 0) * std::pow(10.0, t - 1));
-              assign_part(as[i], Part::kLower, m);
-              for (int64_t k = 0; k < m.rows; ++k) m(k, k) += shifts[i];
-              if (factor_in_place(m) == 0) break;
-              if (t < tries) continue;
-              fill_with_nan(m, Part::kLower);
-              shifts[i] = std::numeric_limits<T>::quiet_NaN();
-              break;
-            }
-          }
-        });
+    queue_factors(as, ls, stream, [=](const Team& team, int64_t i, int32_t code) {
+      shifts[i] = code == 0 ? 0 : retry(team, as[i], jitters[i](0, 0), tries, ls[i]);
+    });
   });
 }
 

@@ -6,6 +6,8 @@
 #include <string>
 #include <type_traits>
 
+#include "cpu/blas_threads.h"
+
 namespace mlx_cholesky::cpu {
 namespace {
 
@@ -26,6 +28,10 @@ struct Routines {
                const T* a, Size lda, T* b, Size ldb);
   void (*gemm)(Flag transa, Flag transb, Size m, Size n, Size k, const T* alpha, const T* a,
                Size lda, const T* b, Size ldb, const T* beta, T* c, Size ldc);
+  void (*syrk)(Flag uplo, Flag trans, Size n, Size k, const T* alpha, const T* a, Size lda,
+               const T* beta, T* c, Size ldc);
+  void (*gemv)(Flag trans, Size m, Size n, const T* alpha, const T* a, Size lda, const T* x,
+               Size incx, const T* beta, T* y, Size incy);
 };
 
 template <typename T>
@@ -45,6 +51,8 @@ Routines<T> find_routines(RoutineFinder find) {
   bind(found.trsv, kBlas, "trsv");
   bind(found.trsm, kBlas, "trsm");
   bind(found.gemm, kBlas, "gemm");
+  bind(found.syrk, kBlas, "syrk");
+  bind(found.gemv, kBlas, "gemv");
   return found;
 }
 
@@ -78,6 +86,7 @@ void load_lapack(RoutineFinder find) {
   std::call_once(once, [&] {
     routines<float> = singles;
     routines<double> = doubles;
+    find_thread_controls(reinterpret_cast<const void*>(singles.gemm));
     loaded = true;
   });
 }
@@ -91,11 +100,10 @@ int64_t potrf(const Matrix<T>& a) {
 }
 
 template <typename T>
-bool trtri(const Matrix<T>& l) {
+void trtri(const Matrix<T>& l) {
   const Layout layout(l);
   Int info = 0;
   routines<T>.trtri(layout.uplo(Part::kLower), "N", &l.rows, l.data, &layout.leading, &info);
-  return info == 0;
 }
 
 template <typename T>
@@ -118,19 +126,44 @@ void trsm(const Matrix<T>& a, Part triangle, bool unit_diagonal, const Matrix<T>
 // C^T = B^T A^T
 template <typename T>
 void gemm(T alpha, const Matrix<T>& a, const Matrix<T>& b, T beta, const Matrix<T>& c) {
+  if (!c.transposed().is_column_major()) {
+    return gemm(alpha, b.transposed(), a.transposed(), beta, c.transposed());
+  }
   const Layout al(a), bl(b), cl(c.transposed());
   routines<T>.gemm(bl.transposed(), al.transposed(), &c.columns, &c.rows, &a.columns, &alpha,
                    b.data, &bl.leading, a.data, &al.leading, &beta, c.data, &cl.leading);
 }
 
+template <typename T>
+void syrk(const Matrix<T>& a, const Matrix<T>& c) {
+  const Layout al(a), cl(c);
+  const T one = 1, minus_one = -1;
+  routines<T>.syrk(cl.uplo(Part::kLower), al.plain(), &c.rows, &a.columns, &minus_one, a.data,
+                   &al.leading, &one, c.data, &cl.leading);
+}
+
+template <typename T>
+void gemv(const Matrix<T>& a, const T* x, T* y) {
+  const Layout al(a);
+  const Matrix<T> stored = al.is_transposed ? a.transposed() : a;
+  const T one = 1, minus_one = -1;
+  const Int step = 1;
+  routines<T>.gemv(al.plain(), &stored.rows, &stored.columns, &minus_one, a.data, &al.leading, x,
+                   &step, &one, y, &step);
+}
+
 template int64_t potrf(const Matrix<float>&);
 template int64_t potrf(const Matrix<double>&);
-template bool trtri(const Matrix<float>&);
-template bool trtri(const Matrix<double>&);
+template void trtri(const Matrix<float>&);
+template void trtri(const Matrix<double>&);
 template void trsm(const Matrix<float>&, Part, bool, const Matrix<float>&);
 template void trsm(const Matrix<double>&, Part, bool, const Matrix<double>&);
 template void gemm(float, const Matrix<float>&, const Matrix<float>&, float, const Matrix<float>&);
 template void gemm(double, const Matrix<double>&, const Matrix<double>&, double,
                    const Matrix<double>&);
+template void syrk(const Matrix<float>&, const Matrix<float>&);
+template void syrk(const Matrix<double>&, const Matrix<double>&);
+template void gemv(const Matrix<float>&, const float*, float*);
+template void gemv(const Matrix<double>&, const double*, double*);
 
 }  // namespace mlx_cholesky::cpu

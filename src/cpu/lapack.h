@@ -20,16 +20,24 @@ void load_lapack(RoutineFinder find);
 template <typename T>
 int64_t potrf(const Matrix<T>& a);
 
-// Inverts the lower triangle of `l` in place. Returns false if it is singular.
+// Inverts the lower triangle of `l` in place. It must not be singular.
 template <typename T>
-bool trtri(const Matrix<T>& l);
+void trtri(const Matrix<T>& l);
 
 // X = A^-1 X, where A is the lower or the upper triangle of `a`.
 template <typename T>
 void trsm(const Matrix<T>& a, Part triangle, bool unit_diagonal, const Matrix<T>& x);
 
-// C = alpha A B + beta C, where `c` has unbroken rows.
+// C = alpha A B + beta C.
 template <typename T>
 void gemm(T alpha, const Matrix<T>& a, const Matrix<T>& b, T beta, const Matrix<T>& c);
+
+// The lower triangle of C = C - A A^T.
+template <typename T>
+void syrk(const Matrix<T>& a, const Matrix<T>& c);
+
+// y = y - A x, where the vectors are unbroken.
+template <typename T>
+void gemv(const Matrix<T>& a, const T* x, T* y);
 
 }  // namespace mlx_cholesky::cpu

@@ -1,48 +1,165 @@
-// C = A B on BLAS, for every combination of triangles. C is cut into tiles: those outside its part
-// are skipped, and each of the others sums only over the range where neither operand is zero.
+// C = A B and C = S + sign A B, for every combination of triangles.
 #include <algorithm>
+#include <optional>
 
+#include "cpu/batch.h"
 #include "cpu/cpu.h"
 #include "cpu/lapack.h"
 #include "cpu/stack.h"
+#include "cpu/tiled.h"
 
 namespace mlx_cholesky::cpu {
 namespace {
 
-// Large enough for gemm to run near its peak, and small enough to follow a diagonal closely.
-constexpr int64_t kTile = 256;
+// The most terms that BLAS is trusted to add in the operands' own precision.
+constexpr int64_t kMaxShortSum = 8192;
 
-struct Parts {
-  Part a, b, c;
+template <typename T>
+struct Products {
+  std::optional<Stack<T>> ss;
+  T sign;
+  Stack<T> as;
+  Stack<T> bs;
+  Stack<T> cs;
+  tiled::Parts parts;
+
+  // C = S
+  void start(const Team& team, int64_t i) const {
+    if (!ss || (*ss)[i].data == cs[i].data) return;
+    assign_part(team, (*ss)[i], parts.c == Part::kFull ? Part::kFull : Part::kLower, cs[i]);
+  }
+
+  // Writes the triangle that is not computed.
+  void finish(const Team& team, int64_t i) const {
+    if (parts.c == Part::kFull) return;
+    const Matrix<T> c = cs[i];
+    for_each_band(team, c, [&](int64_t top, int64_t height) {
+      parts.c == Part::kMirrored ? copy_rows(c.transposed(), Part::kUpper, c, top, height)
+                                 : zero_outside(c, parts.c, top, height);
+    });
+  }
 };
 
 template <typename T>
-void multiply_matrix(T alpha, const Matrix<T>& a, const Matrix<T>& b, T beta, const Matrix<T>& c,
-                     Parts parts) {
-  const bool is_full = parts.c == Part::kFull;
-  const int64_t height = is_full && parts.a == Part::kFull ? c.rows : kTile;
-  const int64_t width = is_full && parts.b == Part::kFull ? c.columns : kTile;
-  for (int64_t top = 0; top < c.rows; top += height) {
-    const int64_t bottom = std::min(top + height, c.rows);
-    for (int64_t left = 0; left < (is_full ? c.columns : bottom); left += width) {
-      const int64_t right = std::min(left + width, c.columns);
-      const int64_t first =
-          std::max(parts.a == Part::kUpper ? top : 0, parts.b == Part::kLower ? left : 0);
-      const int64_t last = std::min(parts.a == Part::kLower ? bottom : a.columns,
-                                    parts.b == Part::kUpper ? right : a.columns);
-      const Matrix<T> tile = c.block(top, left, bottom - top, right - left);
-      if (first < last) {
-        gemm(alpha, a.block(top, first, tile.rows, last - first),
-             b.block(first, left, last - first, tile.columns), beta, tile);
-      } else if (beta == 0) {
-        for (int64_t i = 0; i < tile.rows; ++i) std::fill_n(&tile(i, 0), tile.columns, T{0});
+class ShortSums {
+ public:
+  ShortSums(const Products<T>& products, Scratch& scratch)
+      : p_(products),
+        as_(p_.as, p_.parts.a, /*needs_zeros=*/true, scratch),
+        bs_(p_.bs, p_.parts.b, /*needs_zeros=*/true, scratch) {}
+
+  void operator()(const Team& team, int64_t i) {
+    p_.start(team, i);
+    tiled::multiply(team, p_.sign, as_.get(team, i), bs_.get(team, i), T(p_.ss ? 1 : 0), p_.cs[i],
+                    p_.parts);
+    p_.finish(team, i);
+  }
+
+ private:
+  Products<T> p_;
+  BlasOperand<T> as_;
+  BlasOperand<T> bs_;
+};
+
+// The terms of a tile of C are cut into segments. A thread adds up a segment in double precision,
+// converting a few terms at a time, and the segments are then added in order.
+template <typename T>
+class LongSums {
+ public:
+  LongSums(const Products<T>& products, Scratch& scratch)
+      : p_(products),
+        height_(std::min(p_.cs[0].rows, kTile)),
+        width_(std::min(p_.cs[0].columns, kTile)),
+        step_(std::min(kBufferEntries / std::max(height_, width_), kMaxStep)),
+        sums_(scratch.matrix<double>(kSegments * height_, width_)),
+        buffers_(scratch.matrix<double>(kSegments, (height_ + width_) * step_)) {}
+
+  void operator()(const Team& team, int64_t i) const {
+    p_.start(team, i);
+    const Matrix<T> a = p_.as[i], b = p_.bs[i], c = p_.cs[i];
+    for (int64_t top = 0; top < c.rows; top += kTile) {
+      for (int64_t left = 0; left < (p_.parts.c == Part::kFull ? c.columns : top + 1);
+           left += kTile) {
+        const int64_t height = std::min(kTile, c.rows - top),
+                      width = std::min(kTile, c.columns - left);
+        add_tile(team, a.block(top, 0, height, a.columns), b.block(0, left, b.rows, width),
+                 c.block(top, left, height, width));
+      }
+    }
+    p_.finish(team, i);
+  }
+
+ private:
+  static constexpr int64_t kTile = 256, kSegments = 16;
+  // The terms that are converted at a time stay in the second-level cache.
+  static constexpr int64_t kBufferEntries = 1 << 15, kMaxStep = 512;
+
+  // Converts `m` into `room`, along whichever axis is unbroken.
+  static Matrix<double> widened(const Matrix<T>& m, double* room) {
+    if (m.row_stride == 1 && m.column_stride != 1)
+      return widened(m.transposed(), room).transposed();
+    const Matrix<double> wide = Matrix<double>::packed(room, m.rows, m.columns);
+    copy(m, wide);
+    return wide;
+  }
+
+  void add_tile(const Team& team, const Matrix<T>& a, const Matrix<T>& b,
+                const Matrix<T>& c) const {
+    team.for_each(kSegments, [&](int64_t segment, int) {
+      const int64_t first = a.columns * segment / kSegments,
+                    last = a.columns * (segment + 1) / kSegments;
+      double* room = &buffers_(segment, 0);
+      for (int64_t k = first; k < last; k += step_) {
+        const int64_t depth = std::min(step_, last - k);
+        gemm(1.0, widened(a.block(0, k, c.rows, depth), room),
+             widened(b.block(k, 0, depth, c.columns), room + height_ * step_),
+             k == first ? 0.0 : 1.0, sums_.block(segment * height_, 0, c.rows, c.columns));
+      }
+    });
+    for (int64_t i = 0; i < c.rows; ++i) {
+      for (int64_t j = 0; j < c.columns; ++j) {
+        double sum = 0;
+        for (int64_t segment = 0; segment < kSegments; ++segment)
+          sum += sums_(segment * height_ + i, j);
+        c(i, j) = static_cast<T>(p_.ss ? c(i, j) + p_.sign * sum : p_.sign * sum);
       }
     }
   }
-  if (parts.c == Part::kMirrored) {
-    copy_part(c.transposed(), Part::kUpper, c);
+
+  Products<T> p_;
+  int64_t height_, width_, step_;
+  Matrix<double> sums_;     // a tile for each segment
+  Matrix<double> buffers_;  // a row for each segment
+};
+
+template <typename T>
+void queue_products(const Products<T>& p, mx::Stream stream) {
+  const int64_t rows = p.cs[0].rows, columns = p.cs[0].columns, depth = p.as[0].columns;
+  const double cost = 1.0 * rows * columns * depth +
+                      kCostOfEntry * (1.0 * rows * columns + 1.0 * (rows + columns) * depth);
+  // A triangle with so long a side has short sums too, and does not fit in memory at a million.
+  const bool is_long = depth > kMaxShortSum && p.parts.a == Part::kFull && p.parts.b == Part::kFull;
+  if (depth == 0) {
+    queue_batch(stream, p.cs.size(), cost, [&](Scratch&) {
+      return [p](const Team& team, int64_t i) {
+        p.ss ? p.start(team, i) : fill(p.cs[i], T{0});
+        p.finish(team, i);
+      };
+    });
+  } else if (std::max({rows, columns, depth}) <= lanes::kMaxProductSide) {
+    queue_batch(stream, p.cs.groups(), cost * kLanes<T>, [&](Scratch&) {
+      return [p](const Team&, int64_t group) {
+        const Group<T> c = p.cs.group(group), s = p.ss ? p.ss->group(group) : c;
+        lanes::multiply(p.ss ? &s : nullptr, p.sign, p.as.group(group), p.parts.a,
+                        p.bs.group(group), p.parts.b, c, p.parts.c);
+      };
+    });
+  } else if (is_long) {
+    queue_batch(stream, p.cs.size(), cost,
+                [&](Scratch& scratch) { return LongSums<T>(p, scratch); });
   } else {
-    zero_outside(c, parts.c);
+    queue_batch(stream, p.cs.size(), cost,
+                [&](Scratch& scratch) { return ShortSums<T>(p, scratch); });
   }
 }
 
@@ -52,18 +169,10 @@ void multiply(const mx::array& a, Part a_part, const mx::array& b, Part b_part, 
               Part c_part, mx::Stream stream) {
   allocate(c);
   if (c.size() == 0) return;
-  auto& encoder = mx::cpu::get_command_encoder(stream);
   with_element_type(c, [&]<typename T>(T) {
-    if (a.shape(-1) == 0) {  // an empty sum
-      encoder.dispatch([data = c.data<T>(), size = c.size()] { std::fill_n(data, size, T{0}); });
-      return;
-    }
-    encoder.dispatch([as = BlasOperand<T>({a, c}, a_part, /*needs_zeros=*/true, stream),
-                      bs = BlasOperand<T>({b, c}, b_part, /*needs_zeros=*/true, stream),
-                      cs = Stack<T>(c), parts = Parts{a_part, b_part, c_part}]() mutable {
-      for (int64_t i = 0; i < cs.size(); ++i)
-        multiply_matrix(T{1}, as[i], bs[i], T{0}, cs[i], parts);
-    });
+    queue_products(
+        Products<T>{std::nullopt, 1, {a, c}, {b, c}, Stack<T>(c), {a_part, b_part, c_part}},
+        stream);
   });
 }
 
@@ -73,21 +182,10 @@ void add_product(const mx::array& s, int sign, const mx::array& a, Part a_part, 
       c.size() > 0 && s.is_donatable() && s.flags().row_contiguous && s.shape() == c.shape();
   in_place ? c.copy_shared_buffer(s) : allocate(c);
   if (c.size() == 0) return;
-  auto& encoder = mx::cpu::get_command_encoder(stream);
   with_element_type(c, [&]<typename T>(T) {
-    encoder.dispatch([ss = Stack<T>(s, c), cs = Stack<T>(c), c_part, in_place] {
-      for (int64_t i = 0; i < cs.size(); ++i) {
-        if (!in_place) copy_part(ss[i], c_part, cs[i]);
-        zero_outside(cs[i], c_part);
-      }
-    });
-    if (a.shape(-1) == 0) return;
-    encoder.dispatch([as = BlasOperand<T>({a, c}, a_part, /*needs_zeros=*/true, stream),
-                      bs = BlasOperand<T>({b, c}, b_part, /*needs_zeros=*/true, stream),
-                      cs = Stack<T>(c), parts = Parts{a_part, b_part, c_part}, sign]() mutable {
-      for (int64_t i = 0; i < cs.size(); ++i)
-        multiply_matrix<T>(sign, as[i], bs[i], 1, cs[i], parts);
-    });
+    queue_products(
+        Products<T>{Stack<T>(s, c), T(sign), {a, c}, {b, c}, Stack<T>(c), {a_part, b_part, c_part}},
+        stream);
   });
 }
 

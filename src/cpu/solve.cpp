@@ -1,19 +1,23 @@
-// Triangular solves and inverses on BLAS and LAPACK. A singular matrix gives NaN: left to
-// themselves, some libraries skip the division where the numerator is zero.
+// Triangular solves and inverses. A singular matrix gives NaN: left to themselves, some libraries
+// skip the division where the numerator is zero.
 #include <algorithm>
 
+#include "cpu/batch.h"
 #include "cpu/cpu.h"
-#include "cpu/lapack.h"
 #include "cpu/stack.h"
+#include "cpu/tiled.h"
 
 namespace mlx_cholesky::cpu {
 namespace {
 
-// The most columns in one call, which keeps a folded batch within BLAS's 32-bit sizes.
-constexpr int64_t kMaxFoldedColumns = 1 << 16;
+// The most columns that systems with one matrix are folded into.
+constexpr int64_t kMaxFoldedColumns = 1024;
 
 // From this many columns on, a matrix of right-hand sides keeps BLAS busy by itself.
 constexpr int kWideColumns = 64;
+
+// Lanes gather each entry of A, which beyond this size costs more than a call to BLAS.
+constexpr int kMaxLaneRows = 32;
 
 template <typename T>
 bool is_singular(const Matrix<T>& a) {
@@ -24,63 +28,118 @@ bool is_singular(const Matrix<T>& a) {
 }
 
 template <typename T>
+void fail_singular_lanes(const Group<T>& a, const Group<T>& result, Part part) {
+  for (int lane = 0; lane < kLanes<T>; ++lane) {
+    if (is_singular(a[lane])) assign_nan(result[lane], part);
+  }
+}
+
+double solve_cost(double n, double columns) {
+  return n * n * columns / 2 + kCostOfEntry * n * (n / 2 + columns);
+}
+
+template <typename T>
+struct Systems {
+  Stack<T> as;
+  Part triangle;
+  bool unit_diagonal;
+  Stack<T> bs;
+  Stack<T> xs;
+};
+
+// Systems that share A are solved in one call, which reads A once. Each run of `run` such systems
+// is cut into folds of at most `length`.
+struct Folding {
+  int64_t folds_in_run() const { return ceil_div(run, length); }
+
+  int64_t run;
+  int64_t length;
+};
+
+template <typename T>
 class Solver {
  public:
-  Solver(const mx::array& a, Part triangle, bool unit_diagonal, const mx::array& b, mx::array& x,
-         mx::Stream stream)
-      : as_(Stack<T>(a, x), triangle, /*needs_zeros=*/false, stream),
-        triangle_(triangle),
-        unit_diagonal_(unit_diagonal),
-        bs_(b, x),
-        xs_(x),
-        run_(x.shape(-1) < kWideColumns ? Stack<T>(a, x).repeats() : 1) {
-    if (run_ > 1 && x.shape(-1) > 1) transpose_ = scratch<T>(x.shape(-1), x.shape(-2), stream);
+  Solver(const Systems<T>& systems, Folding folding, Scratch& scratch)
+      : s_(systems), as_(s_.as, s_.triangle, /*needs_zeros=*/false, scratch), folding_(folding) {
+    const Matrix<T> x = s_.xs[0];
+    if (folding.run > 1 && x.columns > 1) transpose_ = scratch.matrix<T>(x.columns, x.rows);
   }
 
-  void operator()() {
-    const int64_t limit = std::max<int64_t>(kMaxFoldedColumns / xs_[0].columns, 1);
-    for (int64_t i = 0; i < xs_.size();) {
-      const int64_t count = std::min(run_ - i % run_, limit);
-      const Matrix<T> a = as_[i];
-      if (!unit_diagonal_ && is_singular(a)) {
-        for (int64_t j = i; j < i + count; ++j) fill_with_nan(xs_[j], Part::kFull);
-      } else if (count == 1) {
-        const Matrix<T> x = xs_[i];
-        copy_part(bs_[i], Part::kFull, x);
-        trsm(a, triangle_, unit_diagonal_, x);
-      } else {
-        solve_together(a, i, count);
-      }
-      i += count;
+  void operator()(const Team& team, int64_t fold) {
+    const int64_t offset = fold % folding_.folds_in_run() * folding_.length;
+    const int64_t first = fold / folding_.folds_in_run() * folding_.run + offset;
+    const int64_t count = std::min(folding_.length, folding_.run - offset);
+    const Matrix<T> a = as_.get(team, first);
+    if (!s_.unit_diagonal && is_singular(a)) {
+      for (int64_t i = first; i < first + count; ++i) assign_nan(s_.xs[i], Part::kFull);
+    } else if (count == 1) {
+      assign_part(team, s_.bs[first], Part::kFull, s_.xs[first]);
+      tiled::solve(team, a, s_.triangle, s_.unit_diagonal, s_.xs[first]);
+    } else {
+      solve_together(team, a, first, count);
     }
   }
 
  private:
-  // Solves `count` systems that share A in one call, which reads A once. Stored column by column,
-  // their right-hand sides form one wide matrix in the result's own memory.
-  void solve_together(const Matrix<T>& a, int64_t first, int64_t count) {
-    const int64_t n = a.rows, columns = xs_[0].columns;
-    const auto stored = [&](int64_t i) { return Matrix<T>::packed(xs_[i].data, columns, n); };
-    for (int64_t i = first; i < first + count; ++i) {
-      copy_part(bs_[i].transposed(), Part::kFull, stored(i));
-    }
-    trsm(a, triangle_, unit_diagonal_,
-         Matrix<T>::packed(xs_[first].data, count * columns, n).transposed());
+  // Stored column by column, the right-hand sides form one wide matrix in the result's own memory.
+  void solve_together(const Team& team, const Matrix<T>& a, int64_t first, int64_t count) {
+    const int64_t n = a.rows, columns = s_.xs[0].columns;
+    const auto stored = [&](int64_t i) { return Matrix<T>::packed(s_.xs[i].data, columns, n); };
+    for (int64_t i = first; i < first + count; ++i) copy(s_.bs[i].transposed(), stored(i));
+    const Matrix<T> wide = Matrix<T>::packed(s_.xs[first].data, count * columns, n).transposed();
+    tiled::solve(team, a, s_.triangle, s_.unit_diagonal, wide);
     if (columns == 1) return;
     for (int64_t i = first; i < first + count; ++i) {
-      copy_part(stored(i), Part::kFull, transpose_);
-      copy_part(transpose_.transposed(), Part::kFull, xs_[i]);
+      copy(stored(i), transpose_);
+      copy(transpose_.transposed(), s_.xs[i]);
     }
   }
 
+  Systems<T> s_;
   BlasOperand<T> as_;
-  Part triangle_;
-  bool unit_diagonal_;
-  Stack<T> bs_;
-  Stack<T> xs_;
-  int64_t run_;  // how many systems in a row are solved together
+  Folding folding_;
   Matrix<T> transpose_{};
 };
+
+template <typename T>
+void queue_solves(const Systems<T>& s, mx::Stream stream) {
+  const int64_t n = s.xs[0].rows, columns = s.xs[0].columns;
+  const int64_t run = columns < kWideColumns ? s.as.repeats() : 1;
+  if (n <= kMaxLaneRows && columns * run < kWideColumns) {
+    return queue_batch(stream, s.xs.groups(), solve_cost(n, columns) * kLanes<T>, [&](Scratch&) {
+      return [s](const Team&, int64_t group) {
+        const Group<T> a = s.as.group(group), x = s.xs.group(group);
+        lanes::solve(a, s.triangle, s.unit_diagonal, s.bs.group(group), x);
+        if (!s.unit_diagonal) fail_singular_lanes(a, x, Part::kFull);
+      };
+    });
+  }
+  const Folding folding{run, std::clamp<int64_t>(kMaxFoldedColumns / columns, 1, run)};
+  queue_batch(stream, s.xs.size() / run * folding.folds_in_run(),
+              solve_cost(n, columns * folding.length),
+              [&](Scratch& scratch) { return Solver<T>(s, folding, scratch); });
+}
+
+template <typename T>
+void queue_inverses(const Stack<T>& ls, const Stack<T>& ws, mx::Stream stream) {
+  const double n = static_cast<double>(ws[0].rows), cost = n * n * (n / 6 + kCostOfEntry);
+  if (n <= lanes::kMaxRows) {
+    return queue_batch(stream, ws.groups(), cost * kLanes<T>, [&](Scratch&) {
+      return [=](const Team&, int64_t group) {
+        const Group<T> l = ls.group(group), w = ws.group(group);
+        lanes::invert(l, w);
+        fail_singular_lanes(l, w, Part::kLower);
+      };
+    });
+  }
+  queue_batch(stream, ws.size(), cost, [&](Scratch& scratch) {
+    return [ws, operand = BlasOperand<T>(ls, Part::kLower, /*needs_zeros=*/false, scratch)](
+               const Team& team, int64_t i) mutable {
+      const Matrix<T> l = operand.get(team, i);
+      is_singular(l) ? assign_nan(ws[i], Part::kLower) : tiled::invert(team, l, ws[i]);
+    };
+  });
+}
 
 }  // namespace
 
@@ -89,23 +148,14 @@ void solve(const mx::array& a, Part triangle, bool unit_diagonal, const mx::arra
   allocate(x);
   if (x.size() == 0) return;
   with_element_type(x, [&]<typename T>(T) {
-    mx::cpu::get_command_encoder(stream).dispatch(
-        Solver<T>(a, triangle, unit_diagonal, b, x, stream));
+    queue_solves(Systems<T>{{a, x}, triangle, unit_diagonal, {b, x}, Stack<T>(x)}, stream);
   });
 }
 
 void invert(const mx::array& l, mx::array& w, mx::Stream stream) {
   allocate(w);
   if (w.size() == 0) return;
-  with_element_type(w, [&]<typename T>(T) {
-    mx::cpu::get_command_encoder(stream).dispatch([ls = Stack<T>(l, w), ws = Stack<T>(w)] {
-      for (int64_t i = 0; i < ws.size(); ++i) {
-        const Matrix<T> inverse = ws[i];
-        assign_part(ls[i], Part::kLower, inverse);
-        if (!trtri(inverse)) fill_with_nan(inverse, Part::kLower);
-      }
-    });
-  });
+  with_element_type(w, [&]<typename T>(T) { queue_inverses(Stack<T>(l, w), Stack<T>(w), stream); });
 }
 
 }  // namespace mlx_cholesky::cpu

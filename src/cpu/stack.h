@@ -3,48 +3,14 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdlib>
-#include <stdexcept>
-#include <string>
-#include <type_traits>
 #include <utility>
 
-#include "cpu/cpu.h"
+#include "cpu/copy.h"
+#include "cpu/lanes.h"
 #include "cpu/matrix.h"
-#include "mlx/allocator.h"
-#include "mlx/backend/cpu/encoder.h"
+#include "cpu/memory.h"
 
 namespace mlx_cholesky::cpu {
-
-// MLX's CPU allocator counts a failed request as memory in use for ever, and from then on holds up
-// every evaluation to get under its limit. So the system is asked first about large requests.
-inline bool system_grants(size_t bytes) {
-  if (bytes < size_t{1} << 30) return true;
-  void* volatile trial = std::malloc(bytes);  // volatile, or the compiler assumes success
-  const bool granted = trial != nullptr;
-  std::free(trial);
-  return granted;
-}
-
-// Called before the task is queued, while an exception still reaches the caller.
-inline void allocate(mx::array& x) {
-  if (system_grants(x.nbytes())) {
-    x.set_data(mx::allocator::malloc(x.nbytes()));
-    if (x.nbytes() == 0 || x.buffer().ptr() != nullptr) return;
-  }
-  throw std::runtime_error("[malloc] Unable to allocate " + std::to_string(x.nbytes()) + " bytes.");
-}
-
-// Room for one matrix, which lasts until the primitive's tasks have run.
-template <typename T>
-Matrix<T> scratch(int rows, int columns, mx::Stream stream) {
-  // Not mx::TypeToDtype, which maps double to float32.
-  const mx::Dtype dtype = std::is_same_v<T, double> ? mx::float64 : mx::float32;
-  mx::array room({rows, columns}, dtype, nullptr, {});
-  allocate(room);
-  mx::cpu::get_command_encoder(stream).add_temporary(room);
-  return Matrix<T>::packed(room.data<T>(), rows, columns);
-}
 
 // Calls `f` with a value of the element type of `x`.
 template <typename F>
@@ -52,18 +18,22 @@ void with_element_type(const mx::array& x, F f) {
   x.dtype() == mx::float64 ? f(double{}) : f(float{});
 }
 
-// The matrices of a non-empty array, numbered like those of the result that it is broadcast to.
+// The matrices of an array, numbered like those of the result that it is broadcast to.
 template <typename T>
 class Stack {
  public:
   Stack(const mx::array& x, const mx::array& result)
-      : first_{const_cast<T*>(x.data<T>()), x.shape(-2), x.shape(-1), x.strides(-2),
-               x.strides(-1)} {
+      : first_{x.size() == 0 ? nullptr : const_cast<T*>(x.data<T>()), x.shape(-2), x.shape(-1),
+               x.strides(-2), x.strides(-1)} {
     for (int axis = -3; axis >= -static_cast<int>(result.ndim()); --axis) {
       if (result.shape(axis) == 1) continue;
-      const bool varies = -axis <= static_cast<int>(x.ndim()) && x.shape(axis) != 1;
-      lengths_.push_back(result.shape(axis));
-      strides_.push_back(varies ? x.strides(axis) : 0);
+      const bool varies = x.size() > 0 && -axis <= static_cast<int>(x.ndim()) && x.shape(axis) != 1;
+      const int64_t stride = varies ? x.strides(axis) : 0;
+      if (lengths_.empty() || stride != strides_.back() * lengths_.back()) {
+        lengths_.push_back(1);
+        strides_.push_back(stride);
+      }
+      lengths_.back() *= result.shape(axis);
       size_ *= result.shape(axis);
     }
   }
@@ -73,24 +43,32 @@ class Stack {
   int64_t size() const { return size_; }
 
   // The stack is made of runs of this many entries that are all the same matrix.
-  int64_t repeats() const {
-    int64_t run = 1;
-    for (size_t i = 0; i < lengths_.size() && strides_[i] == 0; ++i) run *= lengths_[i];
-    return run;
-  }
+  int64_t repeats() const { return !strides_.empty() && strides_[0] == 0 ? lengths_[0] : 1; }
 
   Matrix<T> operator[](int64_t index) const {
     Matrix<T> m = first_;
-    for (size_t i = 0; i < lengths_.size(); ++i) {
+    for (size_t i = 0; i + 1 < lengths_.size(); ++i) {
       m.data += index % lengths_[i] * strides_[i];
       index /= lengths_[i];
     }
+    if (!strides_.empty()) m.data += index * strides_.back();
     return m;
+  }
+
+  // The same matrices, with one in each lane of a vector. The last group repeats its last matrix.
+  int64_t groups() const { return ceil_div(size_, kLanes<T>); }
+
+  Group<T> group(int64_t index) const {
+    Group<T> g(first_);
+    for (int lane = 0; lane < kLanes<T>; ++lane) {
+      g.data[lane] = (*this)[std::min(index * kLanes<T> + lane, size_ - 1)].data;
+    }
+    return g;
   }
 
  private:
   Matrix<T> first_;
-  mx::Shape lengths_;  // innermost first
+  mx::Strides lengths_;  // innermost first, with axes merged where their strides allow
   mx::Strides strides_;
   int64_t size_ = 1;
 };
@@ -101,26 +79,33 @@ template <typename T>
 class BlasOperand {
  public:
   // With `needs_zeros`, the routine reads beyond `part`, so a triangle is always copied.
-  BlasOperand(const Stack<T>& stack, Part part, bool needs_zeros, mx::Stream stream)
+  BlasOperand(const Stack<T>& stack, Part part, bool needs_zeros, Scratch& scratch)
       : stack_(stack), part_(part) {
     const Matrix<T> m = stack[0];
     if (!m.suits_blas() || (needs_zeros && part != Part::kFull)) {
-      copy_ = scratch<T>(static_cast<int>(m.rows), static_cast<int>(m.columns), stream);
+      // Stored the way the operand is, which spares a transposition.
+      is_transposed_ = m.row_stride == 1 && m.column_stride != 1;
+      copy_ = is_transposed_ ? scratch.matrix<T>(m.columns, m.rows)
+                             : scratch.matrix<T>(m.rows, m.columns);
     }
   }
 
   // Valid until the next call.
-  Matrix<T> operator[](int64_t index) {
+  Matrix<T> get(const Team& team, int64_t index) {
     const Matrix<T> m = stack_[index];
     if (copy_.data == nullptr) return m;
-    if (std::exchange(copied_, m.data) != m.data) assign_part(m, part_, copy_);
-    return copy_;
+    if (std::exchange(copied_, m.data) != m.data) {
+      is_transposed_ ? assign_part(team, m.transposed(), transposed_part(part_), copy_)
+                     : assign_part(team, m, part_, copy_);
+    }
+    return is_transposed_ ? copy_.transposed() : copy_;
   }
 
  private:
   Stack<T> stack_;
   Part part_;
   Matrix<T> copy_{};
+  bool is_transposed_ = false;
   const T* copied_ = nullptr;
 };
 

@@ -1,0 +1,190 @@
+// One step serves the factor, the solve and the inverse: forward substitution along a row,
+//
+//     x[j] = (x[j] - x[:j] . L[j, :j]) / L[j, j],
+//
+// where x is a later row of L, a right-hand side or a column of the identity. It divides, since a
+// reciprocal loses digits at the ends of the range.
+#include "cpu/lanes.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace mlx_cholesky::cpu::lanes {
+namespace {
+
+// The sums that a step keeps in registers: with their operands, they fit the 16 of x86-64.
+constexpr int kRows = 4, kColumns = 2;
+
+// A lower triangle, packed by rows.
+template <typename T>
+class Triangle {
+ public:
+  Triangle(const Group<T>& from, bool unit_diagonal) {
+    for (int i = 0; i < from.rows; ++i) {
+      Vector<T>* to = row(i);
+      for (int j = 0; j < i; ++j) to[j] = from.load(i, j);
+      to[i] = unit_diagonal ? Vector<T>{} + 1 : from.load(i, i);
+    }
+  }
+
+  Vector<T>* row(int i) { return entries_ + i * (i + 1) / 2; }
+
+ private:
+  Vector<T> entries_[kMaxRows * (kMaxRows + 1) / 2];
+};
+
+// Finds entries j to j + C of the R rows `x`, which are zero before `first`.
+template <int R, int C, typename T>
+[[gnu::always_inline]] inline void substitute(Vector<T>* const* x, Triangle<T>& l, int first,
+                                              int j) {
+  Vector<T> sums[R][C] = {};
+  for (int k = first; k < j; ++k) {
+    for (int c = 0; c < C; ++c) {
+      for (int r = 0; r < R; ++r) sums[r][c] += x[r][k] * l.row(j + c)[k];
+    }
+  }
+  for (int c = 0; c < C; ++c) {
+    const Vector<T>* row = l.row(j + c);
+    for (int r = 0; r < R; ++r) {
+      for (int k = 0; k < c; ++k) sums[r][c] += x[r][j + k] * row[j + k];
+      x[r][j + c] = (x[r][j + c] - sums[r][c]) / row[j + c];
+    }
+  }
+}
+
+template <int R, int C, typename T>
+void substitute_rows(Triangle<T>& l, int i, int j) {
+  Vector<T>* rows[R];
+  for (int r = 0; r < R; ++r) rows[r] = l.row(i + r);
+  substitute<R, C>(rows, l, 0, j);
+}
+
+template <typename T>
+void take_root(Triangle<T>& l, int j) {
+  Vector<T>* row = l.row(j);
+  Vector<T> sum{};
+  for (int k = 0; k < j; ++k) sum += row[k] * row[k];
+  Vector<T> pivot = row[j] - sum;
+  for (int lane = 0; lane < kLanes<T>; ++lane)
+    pivot[lane] = pivot[lane] > 0 ? std::sqrt(pivot[lane]) : 0;
+  row[j] = pivot;
+}
+
+// Solves for R columns from `left`, whose right-hand side b(i, column) is zero above row `first`.
+template <int R, typename T, typename B>
+void solve_columns(Triangle<T>& l, const B& b, const Group<T> x, int left, int first) {
+  const int n = static_cast<int>(x.rows);
+  Vector<T> storage[R][kMaxRows];
+  Vector<T>* columns[R];
+  for (int r = 0; r < R; ++r) columns[r] = storage[r];
+  for (int i = first; i < n; ++i) {
+    for (int r = 0; r < R; ++r) storage[r][i] = b(i, left + r);
+  }
+  int j = first;
+  for (; j + kColumns <= n; j += kColumns) substitute<R, kColumns>(columns, l, first, j);
+  for (; j < n; ++j) substitute<R, 1>(columns, l, first, j);
+  for (int i = first; i < n; ++i) {
+    for (int r = 0; r < R; ++r) x.store(i, left + r, storage[r][i]);
+  }
+}
+
+template <typename T, typename B>
+void solve_all(Triangle<T>& l, const B& b, const Group<T>& x, bool b_is_lower) {
+  int left = 0;
+  for (; left + kRows <= x.columns; left += kRows)
+    solve_columns<kRows>(l, b, x, left, b_is_lower ? left : 0);
+  for (; left < x.columns; ++left) solve_columns<1>(l, b, x, left, b_is_lower ? left : 0);
+}
+
+template <typename T>
+void zero(const Group<T>& g) {
+  for (T* matrix : g.data) std::fill_n(matrix, g.rows * g.columns, T{0});
+}
+
+template <typename T>
+void load_part(const Group<T> from, Part part, Vector<T> (*to)[kMaxProductSide]) {
+  for (int i = 0; i < from.rows; ++i) {
+    const auto [first, last] = row_span(part, i, from.columns);
+    for (int64_t j = first; j < last; ++j) to[i][j] = from.load(i, j);
+  }
+}
+
+}  // namespace
+
+template <typename T>
+void factor(Group<T> a, Group<T> l) {
+  static_assert(kColumns == 2);
+  const int n = static_cast<int>(a.rows);
+  Triangle<T> t(a, /*unit_diagonal=*/false);
+  for (int j = 0; j < n; j += kColumns) {
+    take_root(t, j);
+    if (j + 1 == n) break;
+    substitute_rows<1, 1>(t, j + 1, j);
+    take_root(t, j + 1);
+    int i = j + kColumns;
+    for (; i + kRows <= n; i += kRows) substitute_rows<kRows, kColumns>(t, i, j);
+    for (; i < n; ++i) substitute_rows<1, kColumns>(t, i, j);
+  }
+  if (l.row_stride == n) zero(l);  // or it is a block of a matrix that has its zeros
+  for (int i = 0; i < n; ++i) {
+    for (int j = 0; j <= i; ++j) l.store(i, j, t.row(i)[j]);
+  }
+}
+
+template <typename T>
+void solve(Group<T> a, Part triangle, bool unit_diagonal, Group<T> b, Group<T> x) {
+  if (triangle == Part::kUpper) {  // read backwards, it is a lower one
+    a = a.flipped().transposed().flipped().transposed();
+    b = b.flipped();
+    x = x.flipped();
+  }
+  Triangle<T> t(a, unit_diagonal);
+  solve_all(t, [b](int i, int j) { return b.load(i, j); }, x, /*b_is_lower=*/false);
+}
+
+template <typename T>
+void invert(Group<T> l, Group<T> w) {
+  Triangle<T> t(l, /*unit_diagonal=*/false);
+  zero(w);
+  solve_all(t, [](int i, int j) { return Vector<T>{} + T(i == j); }, w, /*b_is_lower=*/true);
+  // Columns that are solved together overlap the other triangle, and may leave NaN or -0 there.
+  for (int i = 0; i < w.rows; ++i) {
+    for (int j = i + 1; j < std::min<int64_t>(i + kRows, w.rows); ++j) w.store(i, j, Vector<T>{});
+  }
+}
+
+template <typename T>
+void multiply(const Group<T>* s, T sign, Group<T> a, Part a_part, Group<T> b, Part b_part,
+              Group<T> c, Part c_part) {
+  Vector<T> rows[kMaxProductSide][kMaxProductSide], columns[kMaxProductSide][kMaxProductSide];
+  const Part bt_part = transposed_part(b_part);
+  load_part(a, a_part, rows);
+  load_part(b.transposed(), bt_part, columns);
+  for (int i = 0; i < c.rows; ++i) {
+    const auto [a_first, a_last] = row_span(a_part, i, a.columns);
+    const int64_t end = c_part == Part::kFull ? c.columns : i + 1;
+    for (int j = 0; j < end; ++j) {
+      const auto [b_first, b_last] = row_span(bt_part, j, a.columns);
+      Vector<T> sum{};
+      for (int64_t k = std::max(a_first, b_first); k < std::min(a_last, b_last); ++k) {
+        sum += rows[i][k] * columns[j][k];
+      }
+      sum = s == nullptr ? sign * sum : s->load(i, j) + sign * sum;
+      if (c_part != Part::kFull) c.store(j, i, c_part == Part::kMirrored ? sum : Vector<T>{});
+      c.store(i, j, sum);
+    }
+  }
+}
+
+template void factor(Group<float>, Group<float>);
+template void factor(Group<double>, Group<double>);
+template void solve(Group<float>, Part, bool, Group<float>, Group<float>);
+template void solve(Group<double>, Part, bool, Group<double>, Group<double>);
+template void invert(Group<float>, Group<float>);
+template void invert(Group<double>, Group<double>);
+template void multiply(const Group<float>*, float, Group<float>, Part, Group<float>, Part,
+                       Group<float>, Part);
+template void multiply(const Group<double>*, double, Group<double>, Part, Group<double>, Part,
+                       Group<double>, Part);
+
+}  // namespace mlx_cholesky::cpu::lanes

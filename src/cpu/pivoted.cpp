@@ -1,0 +1,260 @@
+// F F^T ~ A, where each step takes the largest remaining diagonal entry as its pivot p:
+//
+//     f = (S[:, p] - P P[p, :]^T) / sqrt(pivot).
+//
+// P is the panel of the latest columns of F, and S is A less the earlier ones. When a panel is
+// full, its pivots' rows and columns are squeezed out of S, and P P^T is subtracted from the rest.
+// The first panel is wide and reads A itself, so that a low rank costs O(n rank^2).
+//
+// LAPACK's pstrf has no limit on the rank, and its swaps change which pivot wins a tie. Here the
+// rows stay in order.
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <numeric>
+
+#include "cpu/batch.h"
+#include "cpu/cpu.h"
+#include "cpu/lapack.h"
+#include "cpu/stack.h"
+#include "cpu/tiled.h"
+
+namespace mlx_cholesky::cpu {
+namespace {
+
+// Deep enough for syrk to run near its peak.
+constexpr int64_t kPanel = 64;
+
+// The first panel ends when its steps have cost about as much as a copy of A and a product would.
+constexpr int64_t kRowsPerFirstColumn = 16;
+
+// The rows that a thread takes in a step, and the fewest that are worth a call to gemv.
+constexpr int64_t kRowsPerPiece = 4096, kMinBlasRows = 32;
+
+template <typename T>
+class Pivoter {
+ public:
+  Pivoter(const Stack<T>& as, double tol, const Stack<T>& factors, int32_t* pivots, int32_t* ranks,
+          Scratch& scratch)
+      : as_(as),
+        factors_(factors),
+        tol_(tol),
+        pivots_(pivots),
+        ranks_(ranks),
+        n_(factors[0].rows),
+        limit_(factors[0].columns),
+        first_width_(first_width(n_, limit_)),
+        panel_(scratch.matrix<T>(first_width_, n_)),
+        complement_(
+            scratch.matrix<T>(first_width_ < limit_ ? n_ - first_width_ : 0, n_ - first_width_)),
+        pivot_row_(scratch.vector<T>(first_width_)),
+        diagonal_(scratch.vector<double>(n_)),
+        rows_(scratch.vector<int32_t>(n_)),
+        taken_(scratch.vector<int32_t>(first_width_ + 1)) {}
+
+  void operator()(const Team& team, int64_t index) {
+    const Matrix<T> f = factors_[index];
+    int32_t* pivots = pivots_ + index * limit_;
+    const int64_t rank = factor(team, as_[index], f, pivots);
+    if (rank == kFailed) assign_nan(f, Part::kFull);
+    ranks_[index] = static_cast<int32_t>(std::max<int64_t>(rank, 0));
+    std::fill(pivots + ranks_[index], pivots + limit_, -1);
+  }
+
+ private:
+  static constexpr int64_t kFailed = -1;
+
+  // Of the diagonal entries that remain.
+  struct Extremes {
+    int64_t position = 0;  // of the first that is largest
+    double largest = -std::numeric_limits<double>::infinity();
+    double smallest = std::numeric_limits<double>::infinity();
+    bool are_finite = true;
+  };
+
+  static int64_t first_width(int64_t n, int64_t limit) {
+    const int64_t width = std::max(kPanel, n / kRowsPerFirstColumn);
+    return limit <= width + kPanel ? limit : width;
+  }
+
+  // Returns the rank.
+  int64_t factor(const Team& team, const Matrix<T>& a, const Matrix<T>& f, int32_t* pivots) {
+    start(a);
+    Extremes extremes = scan();
+    constexpr double kEpsilon = std::numeric_limits<T>::epsilon();
+    const double tol = tol_ >= 0
+                           ? tol_ * scale_
+                           : std::max<int64_t>(n_, 32) * kEpsilon * std::max(extremes.largest, 0.0);
+    for_each_band(
+        team, f, [&](int64_t top, int64_t height) { fill(f.block(top, 0, height, limit_), T{0}); });
+    int64_t rank = 0;
+    for (; extremes.are_finite && rank < limit_; ++rank) {
+      // By default, a pivot must also stand out from the noise that has made others negative.
+      if (extremes.largest <= tol || (tol_ < 0 && extremes.largest <= -extremes.smallest)) break;
+      if (width_ == (rank == width_ ? first_width_ : kPanel)) {
+        store_panel(team, f, rank);
+        subtract_panel(team);
+        extremes = scan();
+      }
+      pivots[rank] = rows_[extremes.position];
+      add_column(team, extremes.position);
+      extremes = scan();
+    }
+    if (!extremes.are_finite) return kFailed;
+    store_panel(team, f, rank);
+    return rank;
+  }
+
+  void start(const Matrix<T>& a) {
+    s_ = a;
+    size_ = n_;
+    width_ = 0;
+    taken_[0] = static_cast<int32_t>(n_);
+    std::iota(rows_, rows_ + n_, 0);
+    T largest = 0;
+    for (int64_t i = 0; i < n_; ++i) largest = std::max(largest, std::abs(a(i, i)));
+    // The entries that matter in a tiny matrix would be subnormal. This is an even power of two.
+    constexpr T kSmall = std::is_same_v<T, float> ? 0x1p-64 : 0x1p-512;
+    scale_ = s_scale_ = largest < kSmall ? 1 / kSmall : 1;
+    for (int64_t i = 0; i < n_; ++i) diagonal_[i] = a(i, i) * scale_;
+  }
+
+  // Calls f(first, last, skipped) for each run of positions that the panel has not taken.
+  template <typename F>
+  void for_each_live_run(const F& f) const {
+    for (int64_t t = 0; t <= width_; ++t) f(t == 0 ? 0 : taken_[t - 1] + 1, int64_t{taken_[t]}, t);
+  }
+
+  Extremes scan() const {
+    Extremes e;
+    for_each_live_run([&](int64_t first, int64_t last, int64_t) {
+      for (int64_t i = first; i < last; ++i) {
+        const double d = diagonal_[i];
+        if (d >= e.smallest && d <= e.largest) continue;
+        e.are_finite &= std::isfinite(d);
+        e.smallest = std::min(e.smallest, d);
+        if (d > e.largest) e.largest = d, e.position = i;
+      }
+    });
+    return e;
+  }
+
+  void add_column(const Team& team, int64_t p) {
+    T* column = &panel_(width_, 0);
+    for (int64_t j = 0; j < width_; ++j) pivot_row_[j] = panel_(j, p);
+    const T root = static_cast<T>(std::sqrt(diagonal_[p]));
+    team.for_each_run(
+        size_, kRowsPerPiece, [&, s = s_, scale = s_scale_](int64_t top, int64_t height) {
+          const int64_t bottom = top + height, middle = std::clamp(p, top, bottom);
+          for (int64_t i = top; i < middle; ++i) column[i] = s(p, i) * scale;
+          for (int64_t i = middle; i < bottom; ++i) column[i] = s(i, p) * scale;
+          if (width_ > 0 && height >= kMinBlasRows) {
+            gemv(panel_.block(0, top, width_, height).transposed(), pivot_row_, column + top);
+          } else {
+            for (int64_t i = top; i < bottom; ++i) {
+              T sum = 0;
+              for (int64_t j = 0; j < width_; ++j) sum += panel_(j, i) * pivot_row_[j];
+              column[i] -= sum;
+            }
+          }
+          for (int64_t i = top; i < bottom; ++i) {
+            column[i] /= root;
+            diagonal_[i] -= double{column[i]} * column[i];
+          }
+        });
+    for (int64_t t = 0; t < width_; ++t) column[taken_[t]] = 0;
+    column[p] = root;
+    int64_t t = ++width_;
+    for (; t > 0 && taken_[t - 1] > p; --t) taken_[t] = taken_[t - 1];
+    taken_[t] = static_cast<int32_t>(p);
+  }
+
+  // The panel becomes the columns of F that end at `rank`.
+  void store_panel(const Team& team, const Matrix<T>& f, int64_t rank) const {
+    if (width_ == 0) return;
+    const T unscale = 1 / std::sqrt(scale_);
+    team.for_each_run(size_, items_per_piece(kCostOfEntry * width_),
+                      [&](int64_t top, int64_t height) {
+                        // A few columns at a time, as in copy_rows.
+                        for (int64_t left = 0; left < width_; left += 8) {
+                          for (int64_t i = top; i < top + height; ++i) {
+                            T* to = &f(rows_[i], rank - width_);
+                            for (int64_t j = left; j < std::min(left + 8, width_); ++j)
+                              to[j] = panel_(j, i) * unscale;
+                          }
+                        }
+                      });
+  }
+
+  // Moves the entries at live positions below `end` to the front of `to`, which may be `from`.
+  template <typename U>
+  void squeeze(const U* from, int64_t stride, U* to, int64_t end) const {
+    for_each_live_run([&](int64_t first, int64_t last, int64_t skipped) {
+      last = std::min(last, end);
+      if (stride != 1) {
+        for (int64_t i = first; i < last; ++i) to[i - skipped] = from[i * stride];
+      } else if (first < last) {
+        std::memmove(to + first - skipped, from + first, (last - first) * sizeof(U));
+      }
+    });
+  }
+
+  void subtract_panel(const Team& team) {
+    for_each_live_run([&](int64_t first, int64_t last, int64_t skipped) {
+      for (int64_t i = first; i < last; ++i) {
+        T* row = &complement_(i - skipped, 0);
+        squeeze(&s_(i, 0), s_.column_stride, row, i + 1);
+        if (s_scale_ == 1) continue;
+        for (int64_t j = 0; j <= i - skipped; ++j) row[j] *= s_scale_;
+      }
+    });
+    for (int64_t j = 0; j < width_; ++j) squeeze(&panel_(j, 0), 1, &panel_(j, 0), size_);
+    squeeze(diagonal_, 1, diagonal_, size_);
+    squeeze(rows_, 1, rows_, size_);
+    size_ -= width_;
+    s_ = complement_.block(0, 0, size_, size_);
+    s_scale_ = 1;
+    tiled::subtract_square(team, panel_.block(0, 0, width_, size_).transposed(), s_);
+    width_ = 0;
+    taken_[0] = static_cast<int32_t>(size_);
+  }
+
+  Stack<T> as_, factors_;
+  double tol_;
+  int32_t* pivots_;
+  int32_t* ranks_;
+  int64_t n_, limit_, first_width_;
+
+  // A position is a row's place in S.
+  Matrix<T> panel_;       // P^T
+  Matrix<T> complement_;  // holds S after the first panel
+  T* pivot_row_;          // P[p, :]
+  double* diagonal_;      // of S - P P^T
+  int32_t* rows_;         // the row of A at each position
+  int32_t* taken_;        // the positions of the panel's pivots in rising order, and then S's size
+  Matrix<T> s_{};
+  int64_t size_ = 0, width_ = 0;  // of S and of P
+  T scale_ = 1;                   // all work is on A times this
+  T s_scale_ = 1;                 // what S's entries still lack of that
+};
+
+}  // namespace
+
+void pivoted(const mx::array& a, double tol, mx::array& factor, mx::array& pivots, mx::array& rank,
+             mx::Stream stream) {
+  allocate(factor);
+  allocate(pivots);
+  allocate(rank);
+  if (factor.size() == 0) return queue_fill(stream, rank, int32_t{0});
+  with_element_type(factor, [&]<typename T>(T) {
+    const Stack<T> as(a, factor), factors(factor);
+    const double n = factor.shape(-2), limit = factor.shape(-1),
+                 cost = n * limit * (limit / 3 + 4 * kCostOfEntry);
+    queue_batch(stream, factors.size(), cost, [&](Scratch& scratch) {
+      return Pivoter<T>(as, tol, factors, pivots.data<int32_t>(), rank.data<int32_t>(), scratch);
+    });
+  });
+}
+
+}  // namespace mlx_cholesky::cpu
