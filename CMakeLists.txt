@@ -15,7 +15,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # The layout of MLX's classes depends on NDEBUG, and its wheels are built with it.
 add_compile_definitions(NDEBUG)
 
-set(WARNING_FLAGS -Wall -Wextra)
+# A kernel's argument that a plan leaves out is zero, on purpose.
+set(WARNING_FLAGS -Wall -Wextra -Wno-missing-field-initializers)
 if(MLX_CHOLESKY_WERROR)
   list(APPEND WARNING_FLAGS -Werror)
 endif()
@@ -32,10 +33,11 @@ else()
 endif()
 message(STATUS "mlx-cholesky: ${BACKEND} backend, for MLX ${MLX_VERSION} (${MLX_LIBRARY})")
 
-file(GLOB sources CONFIGURE_DEPENDS src/*.cpp src/primitives/*.cpp src/plan/*.cpp src/cpu/*.cpp
-     src/bindings/*.cpp src/ops/*.cpp src/gpu/*.cpp)
+file(GLOB_RECURSE sources RELATIVE "${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER sources EXCLUDE REGEX "^src/(cuda|metal|no_gpu)/")
 # Sharing MLX's nanobind domain is what lets an mx.array cross into this module.
-nanobind_add_module(_ext NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN mlx ${sources})
+nanobind_add_module(_ext NB_STATIC FREE_THREADED NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN mlx
+                    ${sources})
 add_dependencies(_ext metal_source)
 target_include_directories(_ext PRIVATE src . "${GENERATED_DIR}")
 target_include_directories(_ext SYSTEM PRIVATE "${MLX_INCLUDE_DIR}")

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-KERNELS = Path(__file__).resolve().parents[1] / "metal" / "kernels.metal"
+METAL = Path(__file__).resolve().parents[1] / "metal"
 
 QUOTED_INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
 PRAGMA_ONCE = re.compile(r"\s*#\s*pragma\s+once\b")
@@ -23,12 +23,13 @@ class FlattenError(Exception):
 
 
 def flatten(entry: Path, mlx_include: Path) -> str:
-    """Return `entry` with its quoted includes inlined.
+    """Return `entry`, or all the .metal files in that folder, with quoted includes inlined.
 
     An include is sought beside the file that names it, then in the `overrides` folder beside
-    `entry`, then in `mlx_include`.
+    the kernels, then in `mlx_include`.
     """
-    search = (entry.parent / "overrides", mlx_include)
+    files = sorted(entry.glob("*.metal")) if entry.is_dir() else [entry]
+    search = (files[0].parent / "overrides", mlx_include)
     included_once: set[Path] = set()
 
     def expand(path: Path, parents: Sequence[Path]) -> Iterator[str]:
@@ -51,7 +52,7 @@ def flatten(entry: Path, mlx_include: Path) -> str:
             else:
                 yield line + "\n"
 
-    return "".join(expand(entry.resolve(), ()))
+    return "".join(line for file in files for line in expand(file.resolve(), ()))
 
 
 def as_header(source: str) -> str:
@@ -74,7 +75,9 @@ def write_if_changed(path: Path, text: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("entry", nargs="?", type=Path, default=KERNELS)
+    parser.add_argument(
+        "entry", nargs="?", type=Path, default=METAL, help="a file, or a folder of them"
+    )
     parser.add_argument("--mlx-include", type=Path, required=True, help="MLX's include folder")
     parser.add_argument("--output", type=Path, help="the flat source (default: standard output)")
     parser.add_argument("--header", type=Path, help="also write the source as a C++ header")

@@ -27,7 +27,7 @@ function(add_kernels target)
 endfunction()
 
 add_kernels(portable_kernels src/cuda/portable.cu)
-add_kernels(hopper_kernels src/cuda/hopper/factor.cu src/cuda/hopper/gemm.cu)
+add_kernels(hopper_kernels src/cuda/hopper/factor.cu src/cuda/hopper/product.cu)
 # wgmma exists only for this one target, whose name older CMakes cannot spell.
 set_target_properties(hopper_kernels PROPERTIES CUDA_ARCHITECTURES OFF)
 target_compile_options(hopper_kernels PRIVATE -gencode=arch=compute_90a,code=sm_90a)

@@ -1,5 +1,5 @@
 # The target `metal_source` writes the one string that Metal, the emulator and nvcc all compile:
-# as text in METAL_FLAT, and as metal_source.h in GENERATED_DIR.
+# as text in METAL_FLAT, and as metal_source.h in GENERATED_DIR. It also lists the kernels there.
 
 set(GENERATED_DIR "${PROJECT_BINARY_DIR}/generated")
 set(METAL_FLAT "${GENERATED_DIR}/kernels.metal")
@@ -10,6 +10,9 @@ add_custom_target(metal_source
           --mlx-include "${MLX_INCLUDE_DIR}"
           --output "${METAL_FLAT}"
           --header "${GENERATED_DIR}/metal_source.h"
-  BYPRODUCTS "${METAL_FLAT}" "${GENERATED_DIR}/metal_source.h"
+  COMMAND "${Python_EXECUTABLE}" -B "${PROJECT_SOURCE_DIR}/build_support/list_kernels.py"
+          "${GENERATED_DIR}"
+  BYPRODUCTS "${METAL_FLAT}" "${GENERATED_DIR}/metal_source.h" "${GENERATED_DIR}/kernel_arguments.h"
+             "${GENERATED_DIR}/kernel_list.h" "${GENERATED_DIR}/kernel_records.h"
   COMMENT "Flattening the Metal kernels"
   VERBATIM)

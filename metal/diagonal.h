@@ -26,20 +26,22 @@ METAL_FUNC int judge_factor(const threadgroup float* tile, Window dst, int order
 }
 
 // `tile` holds the updated lower tile. `dst` starts at that tile and reaches the matrix's last row.
-METAL_FUNC void finish_diagonal(Buffers buffers, device int* info, const constant Params& p,
-                                long matrix, Window dst, threadgroup float* tile, int simdgroup,
-                                int lane) {
+METAL_FUNC void finish_diagonal(device float* out, device int* info,
+                                const constant Factoring& factoring, Window last_entry, long matrix,
+                                Window dst, threadgroup float* tile, int simdgroup, int lane) {
   const bool is_last = dst.rows <= kTile;
-  const float slack = is_last ? last_pivot_slack(buffers, p, matrix) : INFINITY;
+  const float slack = is_last ? last_pivot_slack(factoring, last_entry) : kNoSlack;
   factor_tile(tile, dst.rows, slack, int(matrix % kTileSimdgroups), simdgroup, lane);
 
-  const int verdict = is_last ? judge_factor(tile, dst, p.order, lane) : kAllPositive;
+  // Every thread has read info, in is_settled, before one writes it.
+  if (is_last) threadgroup_barrier(mem_flags::mem_device);
+  const int verdict = is_last ? judge_factor(tile, dst, factoring.order, lane) : kAllPositive;
   if (is_last && simdgroup == 0 && lane == 0) info[matrix] = info_of(verdict);
   const Window block = block_of(dst, simdgroup);
   if (has_failed(verdict) || is_above_diagonal(simdgroup)) {
-    fill_block<kBlock>(buffers.out, block, NAN, lane);  // `dst` is zero above the diagonal
+    fill_block<kBlock>(out, block, NAN, lane);  // `dst` is zero above the diagonal
   } else {
-    store_block<kBlock>(buffers.out, block, tile + lower_block_offset(simdgroup), lane);
+    store_block<kBlock>(out, block, tile + lower_block_offset(simdgroup), lane);
   }
 }
 

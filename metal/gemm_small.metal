@@ -1,24 +1,35 @@
 // C = A B^T where no side exceeds 32, with `width` lanes per product.
 //
-// lhs is A, rhs is B and dst is C. Simdgroups share nothing.
+// Simdgroups share nothing.
 #pragma once
 
 #include "lanes.h"
 
 namespace chol {
 
+struct GemmSmallArguments {
+  Batch batch;
+  View a;
+  View b;
+  View c;
+  int width;  // lanes for each matrix: a power of two from 4 to kLanes
+  bool mirrored;
+};
+
 template <int N>
-METAL_FUNC void gemm_small_of_width(Buffers buffers, const constant Params& p, uint3 group,
-                                    threadgroup float* stage, int simdgroup, int lane) {
-  const Seat seat = take_seat<N>(batch_index(p, group), simdgroup, lane);
+METAL_FUNC void gemm_small_of_width(const device float* a_in, const device float* b_in,
+                                    device float* out, const constant GemmSmallArguments& p,
+                                    uint3 group, threadgroup float* stage, int simdgroup,
+                                    int lane) {
+  const Seat seat = take_seat<N>(batch_index(p.batch, group), simdgroup, lane);
   threadgroup float* block = stage + seat.block;
   threadgroup float* mine = block + seat.row * (N + kPadding);
   float a[N];
-  load_block<N>(block, open_window(buffers, p, p.lhs, seat.matrix), seat.row);
+  load_block<N>(block, open_input(a_in, out, p.batch, p.a, seat.matrix), seat.row);
   simdgroup_barrier(mem_flags::mem_threadgroup);
   read_row<N>(a, mine);
   simdgroup_barrier(mem_flags::mem_threadgroup);
-  load_block<N>(block, open_window(buffers, p, p.rhs, seat.matrix), seat.row);
+  load_block<N>(block, open_input(b_in, out, p.batch, p.b, seat.matrix), seat.row);
   simdgroup_barrier(mem_flags::mem_threadgroup);
 
   float c[N];
@@ -31,32 +42,33 @@ METAL_FUNC void gemm_small_of_width(Buffers buffers, const constant Params& p, u
     for (int k = N - 1; k >= 0; --k) c[j] = fma(a[k], b[k], c[j]);
   }
 
-  const Window dst = open_window(buffers, p, p.dst, seat.matrix);
-  if (p.mirrored != 0) {
-    put_mirrored_run<N, 2>(buffers.out, corner(dst, seat.row, 0), c);
+  const Window dst = open_window(out, p.batch, p.c, seat.matrix);
+  if (p.mirrored) {
+    put_mirrored_run<N, 2>(out, corner(dst, seat.row, 0), c);
     return;
   }
   simdgroup_barrier(mem_flags::mem_threadgroup);
   write_row<N>(mine, c);
   simdgroup_barrier(mem_flags::mem_threadgroup);
-  store_block<N>(buffers.out, dst, block, seat.row);
+  store_block<N>(out, dst, block, seat.row);
 }
 
-METAL_FUNC void gemm_small(Buffers buffers, const constant Params& p, uint3 group,
+METAL_FUNC void gemm_small(const device float* a_in, const device float* b_in, device float* out,
+                           const constant GemmSmallArguments& p, uint3 group,
                            threadgroup float* stage, int simdgroup, int lane) {
-  if (p.width == 4) gemm_small_of_width<4>(buffers, p, group, stage, simdgroup, lane);
-  if (p.width == 8) gemm_small_of_width<8>(buffers, p, group, stage, simdgroup, lane);
-  if (p.width == 16) gemm_small_of_width<16>(buffers, p, group, stage, simdgroup, lane);
-  if (p.width == 32) gemm_small_of_width<32>(buffers, p, group, stage, simdgroup, lane);
+  if (p.width == 4) gemm_small_of_width<4>(a_in, b_in, out, p, group, stage, simdgroup, lane);
+  if (p.width == 8) gemm_small_of_width<8>(a_in, b_in, out, p, group, stage, simdgroup, lane);
+  if (p.width == 16) gemm_small_of_width<16>(a_in, b_in, out, p, group, stage, simdgroup, lane);
+  if (p.width == 32) gemm_small_of_width<32>(a_in, b_in, out, p, group, stage, simdgroup, lane);
 }
 
 }  // namespace chol
 
 [[max_total_threads_per_threadgroup(chol::kTileThreads)]] kernel void cholesky_gemm_small(
-    const device float* a [[buffer(0)]], const device float* b [[buffer(1)]],
-    device float* out [[buffer(2)]], const constant chol::Params& p [[buffer(4)]],
+    const device float* a_in [[buffer(0)]], const device float* b_in [[buffer(1)]],
+    device float* out [[buffer(2)]], const constant chol::GemmSmallArguments& p [[buffer(3)]],
     uint3 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
     uint lane [[thread_index_in_simdgroup]]) {
   THREADGROUP_ARRAY(float, stage, chol::kTileSimdgroups* chol::kBlockFloats);
-  chol::gemm_small(chol::Buffers{a, b, out}, p, group, stage, int(simdgroup), int(lane));
+  chol::gemm_small(a_in, b_in, out, p, group, stage, int(simdgroup), int(lane));
 }

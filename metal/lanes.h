@@ -23,21 +23,40 @@ METAL_FUNC Seat take_seat(long group, int simdgroup, int lane) {
               simdgroup * kBlockFloats + lane / N * (N * (N + kPadding) + N)};
 }
 
-constant constexpr float kSmallestNormal = 1.17549435e-38f;
+// GPUs flush denormals, which changes a sum by up to 2^-126 for each term. Beside a pivot or a
+// divisor of this size, that is still under a rounding error. Smaller ones fail.
+constant constexpr float kLeastPivot = 7.88860905e-31f;  // 2^-100
+// The reciprocal of anything larger is denormal.
+constant constexpr float kGreatestDivisor = 8.50705917e37f;  // 2^126
 constant constexpr float kEpsilon = 1.1920929e-7f;
+constant constexpr float kNoSlack = -1.0f;
 
-// A pivot that is not positive and finite leaves NaN on the diagonal, or zero if it is no lower
-// than `slack`. Denormals count as zero, as a GPU may flush them.
+// A pivot out of range leaves NaN on the diagonal, or zero if it is within `slack` of zero.
 METAL_FUNC float root_of_pivot(float pivot, float slack) {
-  if (pivot >= kSmallestNormal) return pivot < INFINITY ? precise::sqrt(pivot) : NAN;
-  return pivot >= slack ? 0.0f : NAN;
+  if (pivot >= kLeastPivot) return pivot < INFINITY ? precise::sqrt(pivot) : NAN;
+  return abs(pivot) <= slack ? 0.0f : NAN;
 }
 
-// How far below zero rounding may take the last pivot of a semi-definite matrix. `rhs` views the
-// input's last diagonal entry.
-METAL_FUNC float last_pivot_slack(Buffers buffers, const constant Params& p, long matrix) {
-  const float entry = get(line_of(open_window(buffers, p, p.rhs, matrix), 0), 0);
-  return -float(max(p.order, 32)) * kEpsilon * entry;
+// How far from zero rounding may take the last pivot of a semi-definite matrix.
+METAL_FUNC float last_pivot_slack(const constant Factoring& factoring, Window last_entry) {
+  const float entry = get(line_of(last_entry, 0), 0);
+  const bool in_range = entry == 0.0f || (entry >= kLeastPivot && entry < INFINITY);
+  if (factoring.strict || !in_range) return kNoSlack;
+  return float(max(factoring.order, 32)) * kEpsilon * entry;
+}
+
+// Whether a retry has nothing to do for this matrix. Only the threadgroup with the last diagonal
+// tile writes info, after a barrier, and in a dispatch where no other works on that matrix.
+METAL_FUNC bool is_settled(const constant Factoring& factoring, const device int* info,
+                           long matrix) {
+  return factoring.retry && info[matrix] == 0;
+}
+
+// What a solve multiplies by in place of dividing. NaN if that would silently lose accuracy.
+METAL_FUNC float reciprocal_of(float entry, bool unit_diagonal) {
+  const float size = abs(entry);
+  const bool in_range = size >= kLeastPivot && (size <= kGreatestDivisor || size == INFINITY);
+  return unit_diagonal ? 1.0f : in_range ? 1.0f / entry : NAN;
 }
 
 // L L^T = A in place, right-looking, for a block's first `rows` rows. Returns this lane's diagonal

@@ -1,5 +1,5 @@
-// What the host and the kernels share: sizes and the argument struct. This is both C++ and Metal,
-// in which `long` has 64 bits.
+// What the host and all kernels share: sizes, and the parts from which each kernel builds its own
+// arguments. This is both C++ and Metal, in which `long` has 64 bits.
 //
 // The guard is a macro because CUDA sees this text twice: here, and in the flattened source.
 #ifndef MLX_CHOLESKY_PARAMS_H
@@ -13,14 +13,21 @@ enum : int {
   kTile = 2 * kBlock,   // a tile is 2 x 2 blocks, and one step of the factorization
   kTileSimdgroups = 4,  // one for each block of a tile
   kTileThreads = kTileSimdgroups * kLanes,
-  kVectorSimdgroups = 7,  // as many padded blocks as fit 32 KB
-  kVectorThreads = kVectorSimdgroups * kLanes,
   kBatchAxes = 8,
 };
 
-enum BufferName : int { kBufferA, kBufferB, kBufferOut };
+// A plan numbers its inputs, then its outputs, then its scratch.
+typedef int BufferNumber;
 
-// A batch of matrices inside one of the bound buffers. Offsets and strides count floats.
+struct Batch {
+  long count;
+  long shape[kBatchAxes];
+  int axes;
+  int grid_height;  // the batch is spread over the grid's y and z
+};
+
+// A batch of matrices inside a buffer. Offsets and strides count entries, and entry 0 lies at a
+// multiple of 16 bytes.
 struct View {
   long offset;
   long row_stride;
@@ -28,29 +35,24 @@ struct View {
   long batch_strides[kBatchAxes];
   int rows;
   int cols;
-  // Entry (i, i + diagonal) is on the diagonal. Where `below` or `above` is 0, the entries on that
-  // side are never read and count as zero, and zeros are what is written there.
+  // Entry (i, i + diagonal) is on the diagonal. Where `below` or `above` is false, the entries on
+  // that side count as zero whatever they hold, and zeros are what is written there.
   int diagonal;
-  int below;
-  int above;
-  int buffer;  // a BufferName
+  BufferNumber buffer;
+  bool below;
+  bool above;
+  // Metal's buffer arguments may not alias. So a view that lies in the kernel's first written
+  // buffer is read through that argument, and its own is left unused.
+  bool in_output;
 };
 
-// Every kernel reads `src` and writes `dst`, which lies in the output. Each says what it takes
-// `lhs` and `rhs` for.
-struct Params {
-  View lhs;
-  View rhs;
-  View src;
-  View dst;
-  long batch;
-  long batch_shape[kBatchAxes];
-  int batch_axes;
-  int grid_height;  // the batch is spread over the grid's y and z
-  int order;        // factorizations: rows of the whole matrix
-  int width;        // small matrices: lanes for each, a power of two from 4 to kLanes
-  float sign;       // gemm: of the product
-  int mirrored;     // gemm: whether the lower triangle is written above the diagonal too
+// What a factorization's kernels know of the whole.
+struct Factoring {
+  View last_entry;  // of A's diagonal, which sets how far below zero the last pivot may fall
+  int order;        // rows of the whole matrix
+  BufferNumber info;
+  bool strict;  // whether a zero last pivot fails like any other
+  bool retry;   // whether matrices with an info of zero are left as they are
 };
 
 }  // namespace chol

@@ -1,8 +1,7 @@
 // A11 -= L10 L10^T for the rest of a strip, on lower tiles, with look-ahead: the threadgroup that
 // updates the next diagonal tile goes on to factor it while the others finish.
 //
-// lhs is L10, which is only read. src and dst are A11 up to the strip's edge; a threadgroup owns
-// one tile of them. rhs is the input's last diagonal entry.
+// L10 is only read. A threadgroup owns one tile of A11.
 #pragma once
 
 #include "diagonal.h"
@@ -10,23 +9,33 @@
 
 namespace chol {
 
-METAL_FUNC void syrk(Buffers buffers, device int* info, const constant Params& p, uint3 group,
-                     threadgroup float* stage, int simdgroup, int lane) {
-  const long matrix = batch_index(p, group);
-  if (matrix >= p.batch) return;
-  const Place place = lower_tile(int(group.x), pieces(p.dst.cols, kTile));
+struct SyrkArguments {
+  Batch batch;
+  Factoring factoring;
+  View l10;
+  View a11;  // up to the strip's edge
+  View l11;  // takes its place
+};
+
+METAL_FUNC void syrk(const device float* l10, const device float* a11,
+                     const device float* last_entry, device float* l11, device int* info,
+                     const constant SyrkArguments& p, uint3 group, threadgroup float* stage,
+                     int simdgroup, int lane) {
+  const long matrix = batch_index(p.batch, group);
+  if (matrix >= p.batch.count || is_settled(p.factoring, info, matrix)) return;
+  const Place place = lower_tile(int(group.x), pieces(p.l11.cols, kTile));
   const int top = place.row * kTile;
   const int left = place.col * kTile;
 
-  const Window panel = open_window(buffers, p, p.lhs, matrix);
+  const Window panel = open_input(l10, l11, p.batch, p.l10, matrix);
   TileMma mma(static_cast<ushort>(simdgroup), static_cast<ushort>(lane));
   multiply_windows(mma, corner(panel, top, 0), corner(panel, left, 0), stage, simdgroup, lane);
   float held[kHeldRows * kHeldCols];
-  add_product(held, corner(open_window(buffers, p, p.src, matrix), top, left), -1.0f, mma);
+  add_product(held, corner(open_input(a11, l11, p.batch, p.a11, matrix), top, left), -1.0f, mma);
 
-  const Window dst = corner(open_window(buffers, p, p.dst, matrix), top, left);
+  const Window dst = corner(open_window(l11, p.batch, p.l11, matrix), top, left);
   if (group.x > 0) {
-    store_held(buffers.out, dst, held, mma);
+    store_held(l11, dst, held, mma);
     return;
   }
   UNROLL
@@ -37,16 +46,19 @@ METAL_FUNC void syrk(Buffers buffers, device int* info, const constant Params& p
     if (col / kBlock > row / kBlock) continue;
     stage[lower_tile_offset(row, col) + mma.sm * kPitch + mma.sn] = held[i];
   }
-  finish_diagonal(buffers, info, p, matrix, dst, stage, simdgroup, lane);
+  finish_diagonal(l11, info, p.factoring,
+                  open_input(last_entry, l11, p.batch, p.factoring.last_entry, matrix), matrix, dst,
+                  stage, simdgroup, lane);
 }
 
 }  // namespace chol
 
 [[max_total_threads_per_threadgroup(chol::kTileThreads)]] kernel void cholesky_syrk(
-    const device float* a [[buffer(0)]], const device float* b [[buffer(1)]],
-    device float* out [[buffer(2)]], device int* info [[buffer(3)]],
-    const constant chol::Params& p [[buffer(4)]], uint3 group [[threadgroup_position_in_grid]],
-    uint simdgroup [[simdgroup_index_in_threadgroup]], uint lane [[thread_index_in_simdgroup]]) {
+    const device float* l10 [[buffer(0)]], const device float* a11 [[buffer(1)]],
+    const device float* last_entry [[buffer(2)]], device float* l11 [[buffer(3)]],
+    device int* info [[buffer(4)]], const constant chol::SyrkArguments& p [[buffer(5)]],
+    uint3 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
+    uint lane [[thread_index_in_simdgroup]]) {
   THREADGROUP_ARRAY(float, stage, chol::kFullTileFloats);
-  chol::syrk(chol::Buffers{a, b, out}, info, p, group, stage, int(simdgroup), int(lane));
+  chol::syrk(l10, a11, last_entry, l11, info, p, group, stage, int(simdgroup), int(lane));
 }

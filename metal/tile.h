@@ -10,6 +10,9 @@
 
 namespace chol {
 
+static_assert(kTile == 2 * kBlock && kTileSimdgroups == 4 && kBlock == kLanes,
+              "a simdgroup's number gives its block as row + 2 * column, and a lane takes a row");
+
 constant constexpr int kFullTileFloats = 4 * kBlockFloats;
 constant constexpr int kLowerTileFloats = 3 * kBlockFloats;
 
@@ -41,10 +44,11 @@ METAL_FUNC void load_lower_tile(threadgroup float* tile, Window w, int simdgroup
 }
 
 // Follows load_lower_tile without a barrier: each lane reads only what it wrote.
-METAL_FUNC void invert_diagonal(threadgroup float* tile, int simdgroup, int lane) {
+METAL_FUNC void store_reciprocals(threadgroup float* tile, bool unit_diagonal, int simdgroup,
+                                  int lane) {
   if (simdgroup % 2 != simdgroup / 2) return;
   threadgroup float* row = tile + lower_block_offset(simdgroup) + lane * kPitch;
-  row[kBlock] = 1.0f / row[lane];
+  row[kBlock] = reciprocal_of(row[lane], unit_diagonal);
 }
 
 // x L^T = b for one row of a block, in place, on one thread. Substitution is backward stable, which
@@ -141,7 +145,7 @@ METAL_FUNC void factor_tile(threadgroup float* tile, int rows, float slack, int 
     if (simdgroup == turn % kTileSimdgroups) {
       const bool is_last = side * kBlock + lane == rows - 1;
       const float root =
-          factor_block<kBlock>(block, rows - side * kBlock, is_last ? slack : INFINITY, lane);
+          factor_block<kBlock>(block, rows - side * kBlock, is_last ? slack : kNoSlack, lane);
       if (side == 0 && rows > kBlock) {
         block[lane * kPitch + kBlock] = 1.0f / root;
         simdgroup_barrier(mem_flags::mem_threadgroup);

@@ -1,13 +1,20 @@
 // A22 -= L21 L21^T beyond a finished strip, in place, on lower tiles: nearly all the arithmetic of
 // a large factorization, on steel's loader and multiplier.
 //
-// lhs is L21, which is only read; it lies in the row-major output, with a whole number of tiles for
-// columns. src and dst are A22, and a threadgroup owns one tile of them.
+// L21 is only read. A threadgroup owns one tile of A22.
 #pragma once
 
 #include "product.h"
 
 namespace chol {
+
+struct TrailingArguments {
+  Batch batch;
+  Factoring factoring;
+  View l21;  // row-major, with a whole number of tiles for columns
+  View a22;
+  View l22;  // takes its place
+};
 
 // Shallow stages keep threadgroup memory small, so that several threadgroups share a core.
 constant constexpr int kSteelDepth = 16;
@@ -48,15 +55,16 @@ METAL_FUNC void multiply_strips(thread SteelMma& mma, Window a, Window b, thread
   }
 }
 
-METAL_FUNC void trailing(Buffers buffers, const constant Params& p, uint3 group,
-                         threadgroup float* stage, int simdgroup, int lane) {
-  const long matrix = batch_index(p, group);
-  if (matrix >= p.batch) return;
-  const Place place = lower_tile(int(group.x), pieces(p.dst.cols, kTile));
+METAL_FUNC void trailing(const device float* a22, device float* l, device int* info,
+                         const constant TrailingArguments& p, uint3 group, threadgroup float* stage,
+                         int simdgroup, int lane) {
+  const long matrix = batch_index(p.batch, group);
+  if (matrix >= p.batch.count || is_settled(p.factoring, info, matrix)) return;
+  const Place place = lower_tile(int(group.x), pieces(p.l22.cols, kTile));
   const int top = place.row * kTile;
   const int left = place.col * kTile;
 
-  const Window panel = open_window(buffers, p, p.lhs, matrix);
+  const Window panel = open_window(l, p.batch, p.l21, matrix);
   const Window a = corner(panel, top, 0);
   const Window b = corner(panel, left, 0);
   SteelMma mma(static_cast<ushort>(simdgroup), static_cast<ushort>(lane));
@@ -66,17 +74,17 @@ METAL_FUNC void trailing(Buffers buffers, const constant Params& p, uint3 group,
     multiply_strips<1>(mma, a, b, stage, ushort(simdgroup), ushort(lane));
   }
   float held[kHeldRows * kHeldCols];
-  add_product(held, corner(open_window(buffers, p, p.src, matrix), top, left), -1.0f, mma);
-  store_held(buffers.out, corner(open_window(buffers, p, p.dst, matrix), top, left), held, mma);
+  add_product(held, corner(open_input(a22, l, p.batch, p.a22, matrix), top, left), -1.0f, mma);
+  store_held(l, corner(open_window(l, p.batch, p.l22, matrix), top, left), held, mma);
 }
 
 }  // namespace chol
 
 [[max_total_threads_per_threadgroup(chol::kTileThreads)]] kernel void cholesky_trailing(
-    const device float* a [[buffer(0)]], const device float* b [[buffer(1)]],
-    device float* out [[buffer(2)]], const constant chol::Params& p [[buffer(4)]],
+    const device float* a22 [[buffer(0)]], device float* l [[buffer(1)]],
+    device int* info [[buffer(2)]], const constant chol::TrailingArguments& p [[buffer(3)]],
     uint3 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
     uint lane [[thread_index_in_simdgroup]]) {
   THREADGROUP_ARRAY(float, stage, 2 * chol::kSteelFloats);
-  chol::trailing(chol::Buffers{a, b, out}, p, group, stage, int(simdgroup), int(lane));
+  chol::trailing(a22, l, info, p, group, stage, int(simdgroup), int(lane));
 }

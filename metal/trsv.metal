@@ -1,14 +1,27 @@
 // One step of L x = b for a few vectors: b1 -= L10 x0 for all the rows not yet solved, and then
 // L11 x1 = b1 for the first 224 of them. L is read once, so a vector costs O(n^2).
 //
-// lhs is [L10 L11] and rhs is x0, the step before's result; both are only read. src is b1 and dst
-// takes its place. A threadgroup owns 224 rows of one column, and each of its lanes one row.
+// A threadgroup owns 224 rows of one column of b1, and each of its lanes one row.
 #pragma once
 
 #include "grid.h"
 #include "lanes.h"
 
 namespace chol {
+
+enum : int {
+  kVectorSimdgroups = 7,  // as many padded blocks as fit 32 KB
+  kVectorThreads = kVectorSimdgroups * kLanes,
+};
+
+struct TrsvArguments {
+  Batch batch;
+  View l;   // [L10 L11]
+  View x0;  // the step before's result
+  View b1;
+  View x1;  // takes its place
+  bool unit_diagonal;
+};
 
 // A block for each simdgroup, then two blocks' worth of solution, which take turns.
 constant constexpr int kVectorBlockFloats = kVectorSimdgroups * kBlockFloats;
@@ -23,15 +36,16 @@ METAL_FUNC float dot_across(const thread float* row, float entry) {
   return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-METAL_FUNC void trsv(Buffers buffers, const constant Params& p, uint3 group,
-                     threadgroup float* stage, int simdgroup, int lane) {
-  const long matrix = batch_index(p, group);
-  if (matrix >= p.batch) return;
-  const int col = int(group.x) % p.dst.cols;
-  const int group_top = int(group.x) / p.dst.cols * kVectorThreads;
+METAL_FUNC void trsv(const device float* l_in, const device float* b1, device float* x,
+                     const constant TrsvArguments& p, uint3 group, threadgroup float* stage,
+                     int simdgroup, int lane) {
+  const long matrix = batch_index(p.batch, group);
+  if (matrix >= p.batch.count) return;
+  const int col = int(group.x) % p.x1.cols;
+  const int group_top = int(group.x) / p.x1.cols * kVectorThreads;
   const int top = group_top + simdgroup * kBlock;
-  const Window l = corner(open_window(buffers, p, p.lhs, matrix), top, 0);
-  const Window x0 = open_window(buffers, p, p.rhs, matrix);
+  const Window l = corner(open_input(l_in, x, p.batch, p.l, matrix), top, 0);
+  const Window x0 = open_window(x, p.batch, p.x0, matrix);
   threadgroup float* block = stage + simdgroup * kBlockFloats;
 
   // Step s takes column block s. The first threadgroup goes on through L11, where each simdgroup
@@ -40,7 +54,7 @@ METAL_FUNC void trsv(Buffers buffers, const constant Params& p, uint3 group,
   const int steps = group_top == 0 ? pieces(l.cols, kBlock) : known_steps;
   const int own_step = known_steps + simdgroup;
 
-  float value = get(line_of(open_window(buffers, p, p.src, matrix), top + lane), col);
+  float value = get(line_of(open_input(b1, x, p.batch, p.b1, matrix), top + lane), col);
   float sum = 0.0f;
   float ahead[kBlock];
   fetch_block<kBlock>(ahead, l, lane);
@@ -49,7 +63,7 @@ METAL_FUNC void trsv(Buffers buffers, const constant Params& p, uint3 group,
   for (int step = 0; step < steps; ++step) {
     threadgroup float* solved = stage + kVectorBlockFloats + step % 2 * kBlock;
     float row[kBlock];
-    float x = x_ahead;
+    float known = x_ahead;
     if (step <= own_step) {
       stash_block<kBlock>(block, ahead, l, lane);
       if (step < min(own_step, steps - 1)) {
@@ -60,28 +74,29 @@ METAL_FUNC void trsv(Buffers buffers, const constant Params& p, uint3 group,
       read_row<kBlock>(row, block + lane * kPitch);
     }
     if (step == own_step) {
-      value = solve_vector<kBlock>(row, 1.0f / block[lane * kPitch + lane], value - sum, lane);
+      value = solve_vector<kBlock>(row, reciprocal_of(block[lane * kPitch + lane], p.unit_diagonal),
+                                   value - sum, lane);
       sum = 0.0f;
       solved[lane] = value;
     }
     if (step >= known_steps) {
       threadgroup_barrier(mem_flags::mem_threadgroup);
-      x = solved[lane];
+      known = solved[lane];
     } else {
       simdgroup_barrier(mem_flags::mem_threadgroup);
     }
-    if (step < own_step) sum += dot_across(row, x);
+    if (step < own_step) sum += dot_across(row, known);
   }
-  put(buffers.out, line_of(open_window(buffers, p, p.dst, matrix), top + lane), col, value - sum);
+  put(x, line_of(open_window(x, p.batch, p.x1, matrix), top + lane), col, value - sum);
 }
 
 }  // namespace chol
 
 [[max_total_threads_per_threadgroup(chol::kVectorThreads)]] kernel void cholesky_trsv(
-    const device float* a [[buffer(0)]], const device float* b [[buffer(1)]],
-    device float* out [[buffer(2)]], const constant chol::Params& p [[buffer(4)]],
+    const device float* l_in [[buffer(0)]], const device float* b1 [[buffer(1)]],
+    device float* x [[buffer(2)]], const constant chol::TrsvArguments& p [[buffer(3)]],
     uint3 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
     uint lane [[thread_index_in_simdgroup]]) {
   THREADGROUP_ARRAY(float, stage, chol::kVectorFloats);
-  chol::trsv(chol::Buffers{a, b, out}, p, group, stage, int(simdgroup), int(lane));
+  chol::trsv(l_in, b1, x, p, group, stage, int(simdgroup), int(lane));
 }

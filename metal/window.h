@@ -7,13 +7,6 @@
 
 namespace chol {
 
-// The output is bound once, so that no two arguments alias memory that is written.
-struct Buffers {
-  const device float* a;
-  const device float* b;
-  device float* out;
-};
-
 struct Window {
   const device float* base;
   long offset;
@@ -36,23 +29,21 @@ struct Line {
   int last;
 };
 
-METAL_FUNC long batch_index(const constant Params& p, uint3 group) {
-  return long(group.z) * p.grid_height + long(group.y);
+METAL_FUNC long batch_index(const constant Batch& batch, uint3 group) {
+  return long(group.z) * batch.grid_height + long(group.y);
 }
 
 // A matrix past the end of the batch has no rows.
-METAL_FUNC Window open_window(Buffers buffers, const constant Params& p, const constant View& view,
-                              long matrix) {
+METAL_FUNC Window open_window(const device float* buffer, const constant Batch& batch,
+                              const constant View& view, long matrix) {
   Window w;
-  w.base = buffers.out;
-  if (view.buffer == kBufferA) w.base = buffers.a;
-  if (view.buffer == kBufferB) w.base = buffers.b;
-  w.rows = matrix < p.batch ? view.rows : 0;
+  w.base = buffer;
+  w.rows = matrix < batch.count ? view.rows : 0;
   w.offset = view.offset;
   NO_UNROLL
-  for (int axis = p.batch_axes - 1; axis > 0; --axis) {
-    const long outer = matrix / p.batch_shape[axis];
-    w.offset += (matrix - outer * p.batch_shape[axis]) * view.batch_strides[axis];
+  for (int axis = batch.axes - 1; axis > 0; --axis) {
+    const long outer = matrix / batch.shape[axis];
+    w.offset += (matrix - outer * batch.shape[axis]) * view.batch_strides[axis];
     matrix = outer;
   }
   w.offset += matrix * view.batch_strides[0];
@@ -60,9 +51,15 @@ METAL_FUNC Window open_window(Buffers buffers, const constant Params& p, const c
   w.col_stride = view.col_stride;
   w.cols = view.cols;
   w.diagonal = view.diagonal;
-  w.below = view.below != 0;
-  w.above = view.above != 0;
+  w.below = view.below;
+  w.above = view.above;
   return w;
+}
+
+// For a view that the kernel only reads. `output` is the kernel's first written buffer.
+METAL_FUNC Window open_input(const device float* input, const device float* output,
+                             const constant Batch& batch, const constant View& view, long matrix) {
+  return open_window(view.in_output ? output : input, batch, view, matrix);
 }
 
 // What lies below and to the right of entry (row, col), which may itself be outside.

@@ -1,7 +1,6 @@
 // What a backend provides. Exactly one of src/metal, src/cuda and src/no_gpu is compiled in.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "mlx/array.h"
@@ -12,25 +11,24 @@ namespace mlx_cholesky::executor {
 
 namespace mx = mlx::core;
 
-// An input, bound at its lowest address so that no kernel indexes backwards from a buffer's start.
-struct Input {
+// An array, bound at or just before its lowest address so that no kernel indexes backwards from a
+// buffer's start.
+struct Buffer {
   mx::array array;
-  int64_t start;  // floats from the array's first entry to that address: zero or less
+  int64_t start = 0;          // bytes from the array's first entry to that address: zero or less
+  bool is_temporary = false;  // not in MLX's graph, so the executor must keep it alive
 };
 
-struct Bindings {
-  Input a;
-  Input b;
-  mx::array out;
-  std::optional<mx::array> info;
-  // Those of the above that are not in MLX's graph, which the executor must keep alive.
-  std::vector<mx::array> temporaries;
-};
+// The targets that the stream's device can run, the fastest last, each tuned for that device.
+std::vector<plan::Tuning> tunings(mx::Stream stream);
+
+// Bytes from the last multiple of 16 to the array's first entry.
+int misalignment(const mx::array& array);
 
 // Gives a row-contiguous array its memory, or throws.
 void allocate(mx::array& array, mx::Stream stream);
 
-// Queues the plan on the stream.
-void run(const plan::Plan& plan, Bindings& bindings, mx::Stream stream);
+// Queues the plan on the stream. `buffers` has those that the plan numbers.
+void run(const plan::Plan& plan, std::vector<Buffer>& buffers, mx::Stream stream);
 
 }  // namespace mlx_cholesky::executor

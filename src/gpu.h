@@ -5,11 +5,7 @@
 // the result's and are never copied. Any size may be zero.
 #pragma once
 
-#include <cstdint>
-#include <string>
 #include <string_view>
-#include <tuple>
-#include <vector>
 
 #include "mlx/array.h"
 #include "mlx/stream.h"
@@ -33,8 +29,18 @@ inline bool emulated() {
 void factor(const mx::array& a, mx::array& l, mx::array& info, mx::Stream stream);
 void factor(const mx::array& a, mx::array& l, mx::Stream stream);
 
+// The same for A + added I, with the first of 0, jitter, 10 jitter, ... that succeeds. `jitter` has
+// shape (..., 1, 1), and `tries` does not count the 0.
+void factor_with_jitter(const mx::array& a, const mx::array& jitter, int tries, mx::array& l,
+                        mx::array& added, mx::Stream stream);
+
 // A X = B, where A is the lower or the upper triangle of `a`. B is a matrix.
-void solve(const mx::array& a, Part triangle, const mx::array& b, mx::array& x, mx::Stream stream);
+void solve(const mx::array& a, Part triangle, bool unit_diagonal, const mx::array& b, mx::array& x,
+           mx::Stream stream);
+inline void solve(const mx::array& a, Part triangle, const mx::array& b, mx::array& x,
+                  mx::Stream stream) {
+  solve(a, triangle, /*unit_diagonal=*/false, b, x, stream);
+}
 
 // W = L^-1, where L is the lower triangle of `l`. W's upper triangle is zero.
 void invert(const mx::array& l, mx::array& w, mx::Stream stream);
@@ -44,10 +50,16 @@ void invert(const mx::array& l, mx::array& w, mx::Stream stream);
 void multiply(const mx::array& a, Part a_part, const mx::array& b, Part b_part, mx::array& c,
               Part c_part, mx::Stream stream);
 
-// The dispatches that a Mac would run, each as (kernel, threadgroups, multiply-adds).
-using PlanSummary = std::vector<std::tuple<std::string, int64_t, int64_t>>;
-PlanSummary factor_plan(int n, int64_t batch);
-PlanSummary solve_plan(int n, int columns, int64_t batch);
-PlanSummary product_plan(int n, int64_t batch);
+// C = S + sign A B, with the parts of `multiply`. C takes over S's buffer where it can.
+void add_product(const mx::array& s, int sign, const mx::array& a, Part a_part, const mx::array& b,
+                 Part b_part, mx::array& c, Part c_part, mx::Stream stream);
+
+// out out^T = L L^T + V V^T, or minus for a downdate. A null `l` is zero.
+void update(const mx::array* l, const mx::array& v, bool downdate, mx::array& out,
+            mx::Stream stream);
+
+// The pivoted factor, to as many columns as `factor` has. A negative `tol` means the default rule.
+void pivoted(const mx::array& a, double tol, mx::array& factor, mx::array& pivots, mx::array& rank,
+             mx::Stream stream);
 
 }  // namespace mlx_cholesky::gpu

@@ -40,18 +40,15 @@ def pytest_runtest_setup(item):
 def pytest_generate_tests(metafunc):
     if "kernels" in metafunc.fixturenames:
         # Imported late: the build and installation tests run without the package.
-        import mlx_cholesky
+        from mlx_cholesky import _ext, backend
 
-        if mlx_cholesky.backend() == "cuda":
-            metafunc.parametrize("kernels", ["tuned", "portable"], indirect=True)
+        if backend() == "cuda":
+            metafunc.parametrize("kernels", _ext.offered_targets(), indirect=True)
 
 
 @pytest.fixture
 def kernels(request, monkeypatch):
-    """On CUDA, run the test twice: with the tuned kernels, and with exactly those a Mac runs."""
-    choice = getattr(request, "param", "portable")
-    if choice == "portable":
-        monkeypatch.setenv("MLX_CHOLESKY_PORTABLE", "1")
-    else:
-        monkeypatch.delenv("MLX_CHOLESKY_PORTABLE", raising=False)
-    return choice
+    """On CUDA, run the test for each target that the card offers. `metal` is what a Mac runs."""
+    target = getattr(request, "param", "metal")
+    monkeypatch.setenv("MLX_CHOLESKY_TARGET", target)
+    return target

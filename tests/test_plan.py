@@ -1,79 +1,104 @@
-"""The plan that a Mac runs, by its counts. They stand in for the timings that need a Mac."""
+"""Plans by their counts, on any build. Metal's stand in for the timings that need a Mac."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
-import sanitize
-from mlx_cholesky import _ext
-from operations import SOLVES
+from mlx_cholesky import _checks, _ext
+from mlx_cholesky._cases import Case
+from mlx_cholesky._plans import CALLS, dispatches, kernels, steps
 
 
-def kernels_of(plan):
-    return {kernel for kernel, _, _ in plan}
+def plan(text, target="metal"):
+    return dispatches(Case.parse(text), target)
 
 
-def kernels_in_the_source():
-    return set(re.findall(r"kernel\s+void\s+(\w+)", _ext.metal_source()))
-
-
-def multiply_adds(plan):
-    return sum(count for _, _, count in plan)
+def multiply_adds(text):
+    return sum(dispatch.multiply_adds for dispatch in plan(text))
 
 
 def test_a_large_factorization_takes_few_dispatches():
-    assert len(_ext.factor_plan(8192)) <= 300
+    assert len(plan("8192")) <= 300
 
 
 @pytest.mark.parametrize("n", [8191, 8192, 8193, 47_000])
 def test_a_large_factorization_wastes_little_arithmetic(n):
-    assert 1 <= multiply_adds(_ext.factor_plan(n)) / (n**3 / 6) <= 1.1
+    assert 1 <= multiply_adds(f"{n}") / (n**3 / 6) <= 1.1
 
 
 @pytest.mark.parametrize("batch", [1, 1000, 600_000])
 def test_any_batch_of_small_matrices_is_one_dispatch(batch):
-    assert [len(_ext.factor_plan(n, batch)) for n in range(1, 65)] == [1] * 64
+    assert [len(plan(f"{batch}x{n}")) for n in range(1, 65)] == [1] * 64
 
 
 @pytest.mark.parametrize("batch", [1, 65_536])
 def test_any_batch_of_tiny_systems_is_one_dispatch(batch):
     for n in range(1, 33):
-        assert [len(_ext.solve_plan(n, columns, batch)) for columns in (1, 5, 32)] == [1] * 3
-        assert _ext.product_plan(n, batch)[0][1] <= max(1, batch // 4)
+        assert [len(plan(f"solve_triangular:{batch}x{n}/{k}")) for k in (1, 5, 32)] == [1] * 3
+        assert plan(f"cholesky_inv:{batch}x{n}")[-1].threadgroups <= max(1, batch // 4)
 
 
 @pytest.mark.parametrize("n", [65, 700, 2048])
 def test_a_batch_runs_together(n):
-    assert len(_ext.factor_plan(n, 100)) == len(_ext.factor_plan(n))
-    assert len(_ext.solve_plan(n, 50, 100)) == len(_ext.solve_plan(n, 50))
+    assert len(plan(f"100x{n}")) == len(plan(f"{n}"))
+    assert len(plan(f"solve_triangular:100x{n}/50")) == len(plan(f"solve_triangular:{n}/50"))
 
 
 @pytest.mark.parametrize("n", [2048, 8192, 47_000])
-def test_one_right_hand_side_costs_n_squared(n):
-    assert multiply_adds(_ext.solve_plan(n, 1)) <= 4 * n**2
+def test_one_right_hand_side_costs_half_of_n_squared(n):
+    assert 1 <= multiply_adds(f"solve_triangular:{n}/1") / (n**2 / 2) <= 1.25
 
 
 def test_the_blocked_factorization_uses_the_blocked_kernels():
     names = {f"cholesky_{name}" for name in ("potf2", "trsm", "syrk", "trailing", "fixup")}
-    assert names <= kernels_of(_ext.factor_plan(2000))
+    assert names <= kernels(Case.parse("2000"))
 
 
-def test_every_dispatch_has_work_and_a_kernel_in_the_source():
-    defined = kernels_in_the_source()
-    for n in (*range(1, 140), 511, 512, 513, 577, 1025):
-        for plan in (_ext.factor_plan(n, 3), *(_ext.solve_plan(n, k, 3) for k in (1, 5, 33))):
-            assert plan
-            assert kernels_of(plan) <= defined
-            assert all(threadgroups > 0 for _, threadgroups, _ in plan)
+def test_the_planner_knows_exactly_the_kernels_in_the_source():
+    in_source = re.findall(r"kernel\s+void\s+(\w+)", _ext.metal_source())
+    assert sorted(_ext.kernels("metal")) == sorted(in_source)
 
 
-def test_the_sanitizer_script_reaches_every_kernel():
-    reached = set()
-    for name, batch, n, columns in sanitize.CASES:
-        if name == "cholesky":
-            reached |= kernels_of(_ext.factor_plan(n, batch))
-        elif name in SOLVES:
-            reached |= kernels_of(_ext.solve_plan(n, columns, batch))
-        elif name == "cholesky_inv":
-            reached |= kernels_of(_ext.product_plan(n, batch))
-    assert reached == kernels_in_the_source()
+@pytest.mark.parametrize("operation", CALLS)
+def test_a_mac_gets_only_portable_kernels(operation):
+    for n in (1, 32, 33, 64, 65, 129, 513, 2500):
+        assert kernels(Case(operation, n, 3, min(n, 200))) <= set(_ext.kernels("metal"))
+
+
+@pytest.mark.parametrize("target", _ext.all_targets())
+def test_the_self_check_and_the_sanitizer_reach_every_kernel(target):
+    reached = set().union(*(kernels(case, target) for case in _checks.covering_cases(target)))
+    assert reached >= set(_ext.kernels(target)) > set()
+
+
+def test_scratch_is_listed():
+    [step] = steps(Case.parse("7x100"))
+    assert step.scratch == {"info": 7 * 4}
+
+
+def command(*arguments):
+    return subprocess.run(
+        [sys.executable, "-m", "mlx_cholesky", "plan", *arguments], capture_output=True, text=True
+    )
+
+
+@pytest.mark.parametrize("target", _ext.all_targets())
+def test_the_command_prints_a_line_for_each_dispatch(target):
+    done = command("cholesky_solve", "3x700/200", "--target", target)
+    assert done.returncode == 0, done.stderr
+    assert f"target   {target}\ntuning   strip=" in done.stdout
+    assert done.stdout.count("\nscratch  ") == 2
+    printed = re.findall(r"^ +\d+  (\w+)", done.stdout, re.MULTILINE)
+    assert printed == [dispatch.kernel for dispatch in plan("cholesky_solve:3x700/200", target)]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [("lu 5", "is not one of"), ("cholesky 5x", "is not of the form"), ("cholesky 5/2", "has no")],
+)
+def test_the_command_refuses_what_it_cannot_read(arguments, words):
+    done = command(*arguments.split())
+    assert (done.returncode, done.stdout) == (2, "")
+    assert words in done.stderr

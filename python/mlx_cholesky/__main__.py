@@ -1,144 +1,24 @@
-"""Check this installation: run every kernel against LAPACK, then time a few factorizations."""
+"""With no command, check this installation: every kernel against LAPACK, then a few timings."""
 
 import argparse
-import faulthandler
-import os
-import platform
-import statistics
+import importlib
 import sys
-import time
-import traceback
-from collections.abc import Callable
-from functools import partial
 
-import mlx.core as mx
-
-from . import _build, _checks, linalg
-from ._guard import LINUX_LIBRARIES, installed_version
-
-PORTABLE = "MLX_CHOLESKY_PORTABLE"
-
-# A hang becomes a traceback and an exit after this long.
-HANG_SECONDS = 300
-
-# The timing table stops growing once a call takes this long.
-SLOW_SECONDS = 0.1
-TIMED_SHAPES = [(1, 256), (1000, 32), (1, 1024), (1, 2048), (1, 4096)]
-
-
-def describe_installation() -> None:
-    packages = ["mlx-cholesky", "mlx", "mlx-metal", *LINUX_LIBRARIES, "numpy", "scipy"]
-    versions = [f"{name} {version}" for name in packages if (version := installed_version(name))]
-    settings = [f"{k}={v}" for k, v in os.environ.items() if k.startswith(("MLX_", "MTL_"))]
-    device = mx.device_info(mx.default_device())
-    facts = {
-        "versions": ", ".join(versions),
-        "built": f"for MLX {_build.MLX_VERSION}, by {_build.COMPILER}, {_build.BACKEND} backend",
-        "system": f"Python {platform.python_version()}, {platform.platform()}",
-        "device": ", ".join(str(device.get(key, "?")) for key in ("device_name", "architecture")),
-        "backend": linalg.backend(),
-        "settings": " ".join(sorted(settings)) or "none",
-    }
-    for name, fact in facts.items():
-        print(f"{name:<10}{fact}", flush=True)
-
-
-def run_checks(title: str, checks: list[_checks.Check]) -> dict[str, str]:
-    """Print a line for each check, and return what went wrong, by check."""
-    print(f"\n{title:<40}error against LAPACK")
-    failures = {}
-    for check in checks:
-        # The name comes first, so that a crash leaves it on the screen.
-        print(f"  {check.name:<38}", end="", flush=True)
-        try:
-            error = check.error()
-        except Exception:
-            outcome, fault = "raised", traceback.format_exc()
-        else:
-            outcome = f"{error:.1e}"
-            passed = error <= _checks.TOLERANCE  # false for NaN
-            fault = "" if passed else f"error {outcome}, over {_checks.TOLERANCE:.0e}\n"
-        print(f"{outcome:<9}{'FAILED' if fault else 'ok'}")
-        if fault:
-            if check.kernels and linalg.backend() != "cpu":
-                fault += f"portable plan: {', '.join(sorted(check.kernels))}\n"
-            failures[f"{check.name} ({title})"] = fault
-    return failures
-
-
-def check_backend() -> dict[str, str]:
-    checks = _checks.all_checks()
-    backend = linalg.backend()
-    if backend == "cpu":
-        failures = run_checks("CPU stream", checks)
-        if _build.BACKEND != "cpu":
-            failures["GPU"] = f"MLX finds no GPU, so no {_build.BACKEND} kernel was run\n"
-        return failures
-
-    failures = {}
-    if backend == "cuda" and os.environ.get(PORTABLE) != "1":
-        failures = run_checks("tuned CUDA kernels", checks)
-    original = dict(os.environ)
-    os.environ[PORTABLE] = "1"
-    failures |= run_checks("Metal kernels", checks)
-    del os.environ[PORTABLE]
-    os.environ.update(original)
-
-    reached = {kernel for check in checks for kernel in check.kernels}
-    in_source = _checks.kernels_in_source()
-    print(f"  reached {len(reached & in_source)} of the source's {len(in_source)} kernels")
-    if reached != in_source:
-        odd = ", ".join(sorted(reached ^ in_source))
-        failures["kernel coverage"] = f"in the source or in the checks' plans, not both: {odd}\n"
-    return failures
-
-
-def median_seconds(call: Callable[[], mx.array]) -> float:
-    times = []
-    for _ in range(4):
-        start = time.perf_counter()
-        mx.eval(call())
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])  # the first call warms up
-
-
-def print_timings() -> None:
-    backend = linalg.backend()
-    # MLX's own factorization runs on a GPU only under CUDA.
-    device = mx.Device(mx.gpu if backend == "cuda" else mx.cpu)
-    theirs = f"mx.linalg ({device.type.name}) ms"
-    print(f"\n{'cholesky, float32':<20}{f'{backend} ms':>12}{theirs:>22}{'speed-up':>10}")
-    # The emulator's speed says nothing of a GPU's, so one row is enough.
-    for batch, n in TIMED_SHAPES[:1] if backend == "emulator" else TIMED_SHAPES:
-        # An operation's result is in device memory, where an array from NumPy may not be.
-        a = mx.array(_checks.positive_definite(batch, n)) * 2
-        ours = median_seconds(partial(linalg.cholesky, a))
-        mlx = median_seconds(partial(mx.linalg.cholesky, a, stream=device))
-        print(f"  {f'{batch} x {n}':<18}{ours * 1e3:12.2f}{mlx * 1e3:22.2f}{mlx / ours:9.2f}x")
-        if batch == 1 and max(ours, mlx) > SLOW_SECONDS:
-            break
+# Each command's module has a `main`, which parses the rest of the line.
+COMMANDS = {
+    "plan": ("_plans", "print what a GPU would run for an operation"),
+    "run": ("_runner", "run a program with mx.linalg patched"),
+}
 
 
 def main() -> int:
-    argparse.ArgumentParser(prog="python -m mlx_cholesky", description=__doc__).parse_args()
-    faulthandler.enable()
-    faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
-
-    describe_installation()
-    failures = check_backend()
-    if not failures:
-        print_timings()
-        print("\nAll checks passed.")
-        return 0
-
-    # One cause, such as a compiler error, often fails every check in the same words.
-    by_fault: dict[str, list[str]] = {}
-    for name, fault in failures.items():
-        by_fault.setdefault(fault, []).append(name)
-    for fault, names in by_fault.items():
-        print(f"\nFAILED: {'; '.join(names)}\n{fault}", end="")
-    print(f"\n{len(failures)} failed. Please put all of this output in a bug report.")
-    return 1
+    parser = argparse.ArgumentParser(prog="python -m mlx_cholesky", description=__doc__)
+    summary = "; ".join(f"{name}: {text}" for name, (_, text) in COMMANDS.items())
+    parser.add_argument("command", nargs="?", choices=COMMANDS, help=summary)
+    command = parser.parse_args(sys.argv[1:2]).command
+    if command is None:
+        return int(importlib.import_module("._self_check", __package__).main())
+    return int(importlib.import_module(f".{COMMANDS[command][0]}", __package__).main(sys.argv[2:]))
 
 
 if __name__ == "__main__":

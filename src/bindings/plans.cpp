@@ -1,28 +1,94 @@
 #include "bindings/plans.h"
 
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
-#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <string_view>
-
-#include "gpu.h"
+#include "gpu/rehearse.h"
+#include "gpu/target.h"
 #include "metal_source.h"
+#include "mlx/utils.h"
 
 namespace nb = nanobind;
-using namespace nb::literals;
 
 namespace mlx_cholesky {
+namespace {
 
-void define_plans(nb::module_& m) {
-  m.def("factor_plan", &gpu::factor_plan, "n"_a, "batch"_a = 1);
-  m.def("solve_plan", &gpu::solve_plan, "n"_a, "columns"_a, "batch"_a = 1);
-  m.def("product_plan", &gpu::product_plan, "n"_a, "batch"_a = 1);
-  m.def("metal_source", [] { return std::string_view(kMetalSource); });
+namespace mx = mlx::core;
+
+std::vector<std::string_view> names_of(const std::vector<plan::Target>& targets) {
+  std::vector<std::string_view> names;
+  for (const plan::Target target : targets) names.push_back(plan::name_of(target));
+  return names;
 }
 
-void refresh_target() {}
+plan::Tuning tuning_named(std::string_view target) {
+  gpu::read_environment();
+  return gpu::tuning_of(plan::target_named(target));
+}
+
+nb::list plans_of(const std::vector<mx::array>& results, std::string_view target) {
+  nb::list steps;
+  for (const auto& [primitive, plan] : gpu::rehearse(results, tuning_named(target))) {
+    nb::list scratch, dispatches;
+    for (const auto& [name, bytes] : plan.scratch()) scratch.append(nb::make_tuple(name, bytes));
+    for (const plan::Dispatch& dispatch : plan.dispatches()) {
+      const plan::Kernel& kernel = *dispatch.kernel;
+      dispatches.append(nb::make_tuple(kernel.name, dispatch.grid, kernel.threads,
+                                       dispatch.shared_bytes,
+                                       kernel.multiply_adds(dispatch.arguments)));
+    }
+    steps.append(nb::make_tuple(primitive, scratch, dispatches));
+  }
+  return steps;
+}
+
+std::vector<std::string_view> kernels_of(std::string_view target) {
+  std::vector<std::string_view> names;
+  for (const plan::Kernel* kernel : plan::all_kernels()) {
+    if (kernel->target == plan::target_named(target)) names.push_back(kernel->name);
+  }
+  return names;
+}
+
+std::map<std::string_view, int64_t> launches() {
+  std::map<std::string_view, int64_t> counts;
+  for (const plan::Kernel* kernel : plan::all_kernels()) counts[kernel->name] = kernel->launches;
+  return counts;
+}
+
+std::vector<std::string_view> offered_targets() {
+  std::vector<plan::Target> targets;
+  for (const plan::Tuning& tuning : executor::tunings(mx::to_stream({}))) {
+    targets.push_back(tuning.target);
+  }
+  return names_of(targets);
+}
+
+std::string_view chosen_target() {
+  gpu::read_environment();
+  return plan::name_of(gpu::tuning_on(mx::to_stream({})).target);
+}
+
+}  // namespace
+
+// python/mlx_cholesky/_plans.py documents these.
+void define_plans(nb::module_& m) {
+  m.def("metal_source", [] { return std::string_view(kMetalSource); });
+  m.def("all_targets", [] { return names_of(plan::all_targets()); });
+  m.def("offered_targets", &offered_targets);
+  m.def("chosen_target", &chosen_target);
+  m.def("tuning", [](std::string_view target) { return plan::settings_of(tuning_named(target)); });
+  m.def("plans", &plans_of);
+  m.def("kernels", &kernels_of);
+  m.def("launches", &launches);
+}
+
+void refresh_target() {
+  gpu::read_environment();
+}
 
 }  // namespace mlx_cholesky

@@ -3,53 +3,41 @@
 
 #include <cuda_runtime_api.h>
 
-#include <cstddef>
-
 #include "plan/plan.h"
 
 namespace mlx_cholesky::cuda {
 
-struct Pointers {
-  const float* a;
-  const float* b;
-  float* out;
-  int* info;
+// The one parameter of every kernel: the buffers that its record binds, and its arguments.
+template <typename Arguments>
+struct Launch {
+  void* buffers[plan::kMaxBindings];
+  Arguments arguments;
 };
 
-// The one argument of a portable kernel, and the start of a tuned kernel's.
-struct Arguments {
-  Pointers pointers;
-  chol::Params params;
+// The same, with room for any kernel's arguments.
+using AnyLaunch = Launch<std::byte[plan::kMaxArgumentBytes]>;
+
+// Each .cu file has one of these for each of its kernels, under the name in the kernel's record.
+struct Registration {
+  template <typename Arguments>
+  Registration(const char* name, void (*function)(Launch<Arguments>))
+      : Registration(name, reinterpret_cast<const void*>(function)) {}
+  Registration(const char* name, const void* function);
 };
 
-// Where launches go.
-struct Queue {
-  cudaStream_t stream;
+const void* function_of(const plan::Kernel& kernel);
+
+struct Card {
   int multiprocessors;
   bool is_hopper;  // and the kernels were compiled for it
 };
 
-Queue make_queue(int device, cudaStream_t stream);
-
-// The Metal kernel of this name, compiled as CUDA.
-const void* portable_kernel(plan::Kernel kernel);
+const Card& card_of(int device);
 
 // Throws unless `status` is success.
 void check(cudaError_t status);
 
-struct LaunchShape {
-  dim3 grid;
-  int threads;
-  int shared_bytes = 0;
-};
-
-void launch(const Queue& queue, const void* function, const LaunchShape& shape,
-            const void* argument);
-
-template <typename Argument>
-void launch(const Queue& queue, void (*function)(Argument), const LaunchShape& shape,
-            const Argument& argument) {
-  launch(queue, reinterpret_cast<const void*>(function), shape, &argument);
-}
+void launch(const Card& card, cudaStream_t stream, const plan::Dispatch& dispatch,
+            const AnyLaunch& parameter);
 
 }  // namespace mlx_cholesky::cuda

@@ -1,44 +1,57 @@
 // The Metal kernels' entry points as CUDA kernels.
 
+#include <string_view>
+#include <utility>
+
 #include "cuda/metal_kernels.cuh"
+#include "kernel_list.h"
 
 namespace mlx_cholesky::cuda {
 
 namespace {
 
-template <plan::Kernel Kernel>
-constexpr int kThreads = plan::kKernels[static_cast<size_t>(Kernel)].threads;
+// The threads that must fit a multiprocessor, which caps the registers. Kernels in the serial chain
+// of a large matrix want registers, and those for batches want many threads.
+constexpr int resident_threads(std::string_view name) {
+  if (name == "cholesky_small" || name == "cholesky_solve_small") return 1024;
+  if (name == "cholesky_potf2") return 768;
+  if (name == "cholesky_gemm_small") return 512;
+  if (name == "cholesky_trsv") return 224;
+  return 384;
+}
 
-// `blocks` must fit a multiprocessor, which caps the registers. Kernels in the serial chain of a
-// large matrix want registers, and those for batches want many blocks.
-#define PORTABLE_KERNEL(which, name, blocks, ...)                                          \
-  __global__ void __launch_bounds__(kThreads<plan::Kernel::which>, blocks)                 \
-      name(const __grid_constant__ Arguments arguments) {                                  \
-    await_previous_launch();                                                               \
-    const auto [a, b, out, info] = arguments.pointers;                                     \
-    cholesky_##name(a, b, out, __VA_ARGS__ __VA_OPT__(, ) arguments.params, group_index(), \
-                    warp_index(), lane_index());                                           \
+// Becomes whichever pointer a kernel takes.
+struct AnyPointer {
+  void* address;
+  template <typename T>
+  __device__ operator T*() const {
+    return static_cast<T*>(address);
   }
+};
 
-PORTABLE_KERNEL(kSmall, small, 8, info)
-PORTABLE_KERNEL(kPotf2, potf2, 6, info)
-PORTABLE_KERNEL(kTrsm, trsm, 3)
-PORTABLE_KERNEL(kSyrk, syrk, 3, info)
-PORTABLE_KERNEL(kTrailing, trailing, 3)
-PORTABLE_KERNEL(kFixup, fixup, 8)
-PORTABLE_KERNEL(kGemm, gemm, 3)
-PORTABLE_KERNEL(kTrsv, trsv, 1)
-PORTABLE_KERNEL(kSolveSmall, solve_small, 8)
-PORTABLE_KERNEL(kGemmSmall, gemm_small, 4)
+// After its buffers, a kernel takes its arguments, its group, its simdgroup and its lane.
+template <typename... Parameters>
+constexpr size_t count_buffers(void (*)(Parameters...)) {
+  return sizeof...(Parameters) - 4;
+}
+
+#define PORTABLE_KERNEL(name, Arguments, threads)                                               \
+  template <size_t... Index>                                                                    \
+  __device__ __forceinline__ void call_##name(const Launch<Arguments>& launch,                  \
+                                              std::index_sequence<Index...>) {                  \
+    ::name(AnyPointer{launch.buffers[Index]}..., launch.arguments, group_index(), warp_index(), \
+           lane_index());                                                                       \
+  }                                                                                             \
+  constexpr size_t kBuffersOf_##name = count_buffers(static_cast<decltype(&::name)>(nullptr));  \
+  __global__ void __launch_bounds__(threads, resident_threads(#name) / (threads))               \
+      name(const __grid_constant__ Launch<Arguments> launch) {                                  \
+    await_previous_launch();                                                                    \
+    call_##name(launch, std::make_index_sequence<kBuffersOf_##name>{});                         \
+  }                                                                                             \
+  const Registration registered_##name(#name, name);
+
+FOR_EACH_PORTABLE_KERNEL(PORTABLE_KERNEL)
 
 }  // namespace
-
-const void* portable_kernel(plan::Kernel kernel) {
-  // In the order of plan::Kernel.
-  void (*const kernels[])(Arguments) = {small, potf2, trsm, syrk,        trailing,
-                                        fixup, gemm,  trsv, solve_small, gemm_small};
-  static_assert(std::size(kernels) == plan::kKernels.size());
-  return reinterpret_cast<const void*>(kernels[static_cast<size_t>(kernel)]);
-}
 
 }  // namespace mlx_cholesky::cuda

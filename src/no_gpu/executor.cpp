@@ -16,11 +16,19 @@ namespace {
 
 }  // namespace
 
+std::vector<plan::Tuning> tunings(mx::Stream) {
+  refuse();
+}
+
+int misalignment(const mx::array&) {
+  refuse();
+}
+
 void allocate(mx::array&, mx::Stream) {
   refuse();
 }
 
-void run(const plan::Plan&, Bindings&, mx::Stream) {
+void run(const plan::Plan&, std::vector<Buffer>&, mx::Stream) {
   refuse();
 }
 

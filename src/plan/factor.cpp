@@ -1,53 +1,103 @@
-// The Cholesky factorization: blocked, right-looking, in strips of kStrip columns that are taken
-// one tile of columns at a time.
+// The Cholesky factorization: blocked, right-looking, in strips that are taken one tile of columns
+// at a time.
 //
 // Nothing copies A into L first. The first dispatch to touch an entry reads it from A, whatever A's
 // strides; later ones read L.
 
-#include "plan/dispatch.h"
+#include "plan/hopper/hopper.h"
+#include "plan/records/fixup.h"
+#include "plan/records/jitter.h"
+#include "plan/records/potf2.h"
+#include "plan/records/small.h"
+#include "plan/records/syrk.h"
+#include "plan/records/trailing.h"
+#include "plan/records/trsm.h"
 #include "plan/views.h"
 
 namespace mlx_cholesky::plan {
 
+namespace {
+
+using chol::Factoring;
 using chol::kTile;
 
-Plan factor(const Params& batch, const View& a, const View& l) {
-  const int n = l.rows;
-  Params base = batch;
-  base.order = n;
-  const View last = n > 0 ? block(a, n - 1, n - 1, 1, 1) : View{};
-  const Operands whole{.rhs = last, .src = lower(a), .dst = lower(l)};
-
-  Plan plan;
-  if (n <= kTile) {
-    add(plan, n <= chol::kBlock ? Kernel::kSmall : Kernel::kPotf2, base, whole);
-    return plan;
-  }
-
-  // One step on the columns [left, right) from row `top` down, which uses L from column `k` on.
-  auto step = [&](Kernel kernel, int k, const View& lhs, int top, int left, int right) {
-    add(plan, kernel, base,
-        {.lhs = lhs,
-         .rhs = last,
-         .src = block(k == 0 ? whole.src : whole.dst, top, left, n - top, right - left),
-         .dst = block(whole.dst, top, left, n - top, right - left)});
+void factor_strips(Plan& plan, const Factor& f, const Factoring& whole) {
+  const int n = whole.order;
+  const View a = lower(f.a), l = lower(f.l);
+  // The columns [left, right) from row `top` down, once L's columns before `k` have been taken off.
+  auto rest = [&](int k, int top, int left, int right) {
+    return submatrix(k == 0 ? a : l, top, left, n - top, right - left);
   };
+  auto result = [&](int top, int left, int right) { return rest(n, top, left, right); };
 
-  for (int strip = 0; strip < n; strip += kStrip) {
-    const int edge = std::min(strip + kStrip, n);
-    step(Kernel::kPotf2, strip, {}, strip, strip, edge);
+  for (int strip = 0; strip < n; strip += plan.tuning().strip) {
+    const int edge = std::min(strip + plan.tuning().strip, n);
+    plan.add(chol::Potf2Arguments{f.batch, whole, rest(strip, strip, strip, edge),
+                                  result(strip, strip, edge)});
     for (int k = strip, next = k + kTile; k < edge && next < n; k = next, next += kTile) {
-      step(Kernel::kTrsm, k, block(whole.dst, k, k, kTile, kTile), next, k, next);
+      plan.add(chol::TrsmArguments{.batch = f.batch,
+                                   .l = submatrix(l, k, k, kTile, kTile),
+                                   .b = rest(k, next, k, next),
+                                   .x = result(next, k, next),
+                                   .info = whole.retry ? f.info : View{},
+                                   .retry = whole.retry});
+      if (next >= edge) break;
       // This also factors the diagonal tile at `next`.
-      if (next < edge) step(Kernel::kSyrk, k, block(l, next, k, n - next, kTile), next, next, edge);
+      plan.add(chol::SyrkArguments{f.batch, whole, result(next, k, next), rest(k, next, next, edge),
+                                   result(next, next, edge)});
     }
     if (edge < n) {
-      step(Kernel::kTrailing, strip, block(l, edge, strip, n - edge, kStrip), edge, edge, n);
+      plan.add(chol::TrailingArguments{f.batch, whole, result(edge, strip, edge),
+                                       rest(strip, edge, edge, n), result(edge, edge, n)});
     }
   }
-  add(plan, Kernel::kFixup, base, {.dst = whole.dst});
-  plan.factorization = with_operands(base, whole);
-  return plan;
+}
+
+// All but the fixup.
+void try_to_factor(Plan& plan, const Factor& f, const Factoring& whole) {
+  if (whole.order <= chol::kBlock) {
+    plan.add(chol::SmallArguments{f.batch, whole, lower(f.a), lower(f.l), lanes_for(whole.order)});
+  } else if (whole.order > kTile && plan.tuning().target == Target::kHopper) {
+    hopper::factor_strips(plan, f, whole);
+  } else {
+    factor_strips(plan, f, whole);
+  }
+}
+
+void fix_up(Plan& plan, const Factor& f) {
+  if (f.l.rows > kTile) plan.add(chol::FixupArguments{f.batch, lower(f.l)});
+}
+
+}  // namespace
+
+void schedule(Plan& plan, const Factor& f) {
+  const int n = f.l.rows;
+  const View last_entry = n > 0 ? submatrix(f.a, n - 1, n - 1, 1, 1) : View{};
+  try_to_factor(plan, f, {.last_entry = last_entry, .order = n, .info = f.info.buffer});
+  fix_up(plan, f);
+}
+
+// Every try is dispatched, since the host cannot know which are needed. A retry's threadgroups end
+// at once where their matrix has already succeeded.
+void schedule(Plan& plan, const JitteredFactor& problem) {
+  const Factor& f = problem.factor;
+  Factoring whole{.order = f.l.rows, .info = f.info.buffer, .strict = true};
+  try_to_factor(plan, f, whole);
+  whole.retry = true;
+  double scale = 1;
+  for (int tried = 0; tried <= problem.tries; ++tried, scale *= 10) {
+    plan.add(chol::JitterArguments{.batch = f.batch,
+                                   .a = f.a,
+                                   .jitter = problem.jitter,
+                                   .info = f.info,
+                                   .l = f.l,
+                                   .added = problem.added.buffer,
+                                   .scale = static_cast<float>(scale),
+                                   .is_first = tried == 0,
+                                   .is_last = tried == problem.tries});
+    if (tried < problem.tries) try_to_factor(plan, {f.batch, f.l, f.l, f.info}, whole);
+  }
+  fix_up(plan, f);
 }
 
 }  // namespace mlx_cholesky::plan

@@ -1,83 +1,101 @@
 // Plans: an operation on shapes and strides, as a list of dispatches that run one after another.
-// Nothing here knows of MLX or of any GPU's API.
+// Nothing in this folder knows of MLX or of any GPU's API.
 #pragma once
 
 #include <array>
-#include <cstdint>
-#include <optional>
+#include <atomic>
+#include <cstddef>
+#include <cstring>
+#include <string>
 #include <vector>
 
-#include "metal/params.h"
+#include "plan/record.h"
 
 namespace mlx_cholesky::plan {
 
-using chol::Params;
-using chol::View;
+inline constexpr int kMaxBindings = 8;
+inline constexpr size_t kMaxArgumentBytes = 1024;
 
-enum class Kernel {
-  kSmall,
-  kPotf2,
-  kTrsm,
-  kSyrk,
-  kTrailing,
-  kFixup,
-  kGemm,
-  kTrsv,
-  kSolveSmall,
-  kGemmSmall,
-};
-
-struct KernelInfo {
+// A record with its argument type erased. There is one for each kernel that some plan can use.
+struct Kernel {
   const char* name;
   int threads;
-  bool writes_info;
+  Target target;  // kMetal for a portable kernel
+  size_t argument_bytes;
+  int64_t (*multiply_adds)(const void* arguments);
+  mutable std::atomic<int64_t> launches = 0;
 };
 
-// In the order of Kernel.
-inline constexpr std::array<KernelInfo, 10> kKernels{{
-    {"cholesky_small", chol::kTileThreads, true},
-    {"cholesky_potf2", chol::kTileThreads, true},
-    {"cholesky_trsm", chol::kTileThreads, false},
-    {"cholesky_syrk", chol::kTileThreads, true},
-    {"cholesky_trailing", chol::kTileThreads, false},
-    {"cholesky_fixup", chol::kTileThreads, false},
-    {"cholesky_gemm", chol::kTileThreads, false},
-    {"cholesky_trsv", chol::kVectorThreads, false},
-    {"cholesky_solve_small", chol::kTileThreads, false},
-    {"cholesky_gemm_small", chol::kTileThreads, false},
-}};
+std::vector<const Kernel*>& all_kernels();
 
-inline const KernelInfo& info(Kernel kernel) {
-  return kKernels[static_cast<size_t>(kernel)];
+template <typename Arguments>
+const Kernel& enrol() {
+  using R = Record<Arguments>;
+  static Kernel kernel{R::kName, R::kThreads, Target::kMetal, sizeof(Arguments),
+                       [](const void* bytes) {
+                         Arguments arguments;
+                         std::memcpy(&arguments, bytes, sizeof(Arguments));
+                         return R::multiply_adds(arguments);
+                       }};
+  if constexpr (requires { R::kTarget; }) kernel.target = R::kTarget;
+  all_kernels().push_back(&kernel);
+  return kernel;
 }
 
-// Columns finished between two large updates. Wider strips make those updates deeper and fewer, and
-// leave more of the work to the shallow updates inside a strip.
-inline constexpr int kStrip = 8 * chol::kTile;
+template <typename Arguments>
+inline const Kernel& kKernelOf = enrol<Arguments>();
 
 struct Dispatch {
-  Kernel kernel;
-  std::array<uint32_t, 3> grid;  // threadgroups: x within a matrix, y and z over the batch
-  Params params;
+  const Kernel* kernel;
+  std::array<uint32_t, 3> grid;
+  int shared_bytes;
+  int reads;  // the first so many of the buffers are only read
+  int writes;
+  std::array<BufferNumber, kMaxBindings> buffers;
+  alignas(8) std::byte arguments[kMaxArgumentBytes];
 };
 
-struct Plan {
-  std::vector<Dispatch> dispatches;
-  // Set if the dispatches factor `src` into `dst`, for an executor with a faster way to do that.
-  // Such a plan ends with its fixup.
-  std::optional<Params> factorization;
+// Memory that lasts as long as the plan runs, and may hold anything beforehand.
+struct Scratch {
+  std::string name;
+  int64_t bytes;
 };
 
-// In each of these, `batch` has the batch fields set, and the result is not empty, except that
-// `factor` takes matrices without rows.
-Plan factor(const Params& batch, const View& a, const View& l);
-Plan solve(const Params& batch, const View& a, bool upper, const View& b, const View& x);
-// `one` is a single entry that holds 1.
-Plan invert(const Params& batch, const View& l, const View& one, const View& w);
-// C = A B. With `mirrored`, C's lower triangle goes above the diagonal too.
-Plan multiply(const Params& batch, const View& a, const View& b, const View& c, bool mirrored);
+class Plan {
+ public:
+  // The first input must never be written: it is bound to the arguments that a dispatch leaves
+  // unused.
+  Plan(const Tuning& tuning, int inputs, int outputs)
+      : tuning_(tuning), inputs_(inputs), outputs_(outputs) {}
 
-// The multiply-adds that a dispatch executes, padding and wasted half tiles included.
-int64_t multiply_adds(const Dispatch& dispatch);
+  const Tuning& tuning() const { return tuning_; }
+  int inputs() const { return inputs_; }
+  int outputs() const { return outputs_; }
+  const std::vector<Scratch>& scratch() const { return scratch_; }
+  const std::vector<Dispatch>& dispatches() const { return dispatches_; }
+
+  // Requests of one name share a buffer, as large as the largest of them.
+  BufferNumber add_scratch(const std::string& name, int64_t bytes);
+  // A row-major matrix of 4-byte entries for each of the batch.
+  View add_scratch(const std::string& name, const Batch& batch, int rows, int cols);
+
+  template <typename Arguments>
+  void add(Arguments arguments) {
+    static_assert(sizeof(Arguments) <= kMaxArgumentBytes && alignof(Arguments) <= 8);
+    using R = Record<Arguments>;
+    Dispatch& dispatch = start(kKernelOf<Arguments>, R::bindings(arguments), R::grid(arguments));
+    arguments.batch.grid_height = static_cast<int>(dispatch.grid[1]);
+    std::memcpy(dispatch.arguments, &arguments, sizeof(Arguments));
+  }
+
+ private:
+  Dispatch& start(const Kernel& kernel, const Bindings& bindings, const Grid& grid);
+
+  Tuning tuning_;
+  int inputs_;
+  int outputs_;
+  std::vector<Scratch> scratch_;
+  std::vector<Dispatch> dispatches_;
+};
 
 }  // namespace mlx_cholesky::plan

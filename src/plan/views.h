@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "metal/params.h"
+#include "plan/record.h"
 
 namespace mlx_cholesky::plan {
 
-inline chol::View block(chol::View view, int row, int col, int rows, int cols) {
+inline View submatrix(View view, int row, int col, int rows, int cols) {
   view.offset += row * view.row_stride + col * view.col_stride;
   view.diagonal += row - col;
   view.rows = rows;
@@ -16,7 +16,7 @@ inline chol::View block(chol::View view, int row, int col, int rows, int cols) {
   return view;
 }
 
-inline chol::View transposed(chol::View view) {
+inline View transposed(View view) {
   std::swap(view.row_stride, view.col_stride);
   std::swap(view.rows, view.cols);
   std::swap(view.below, view.above);
@@ -25,26 +25,47 @@ inline chol::View transposed(chol::View view) {
 }
 
 // Last row first. For views that are not yet limited to a triangle.
-inline chol::View upside_down(chol::View view) {
+inline View upside_down(View view) {
   view.offset += (view.rows - 1) * view.row_stride;
   view.row_stride = -view.row_stride;
   return view;
 }
 
-inline chol::View lower(chol::View view) {
-  view.above = 0;
+inline View lower(View view) {
+  view.above = false;
   return view;
 }
 
-inline chol::View upper(chol::View view) {
-  view.below = 0;
+inline View upper(View view) {
+  view.below = false;
   return view;
 }
 
 // n x n, from a view of one entry that holds 1.
-inline chol::View identity(chol::View one, int n) {
+inline View identity(View one, int n) {
   one.row_stride = one.col_stride = 0;
-  return lower(upper(block(one, 0, 0, n, n)));
+  return lower(upper(submatrix(one, 0, 0, n, n)));
+}
+
+// The columns [first, last) outside which `rows` rows of a view, from `top` down, are zero.
+inline std::pair<int64_t, int64_t> span(const View& view, int64_t top, int64_t rows) {
+  const int64_t bottom = std::min<int64_t>(top + rows, view.rows);
+  return {view.below ? 0 : std::max<int64_t>(0, top + view.diagonal),
+          view.above ? view.cols : std::min<int64_t>(view.cols, bottom + view.diagonal)};
+}
+
+// The multiply-adds of A B^T in whole tiles of C and whole steps, leaving out those that are zero.
+inline int64_t tiled_product_work(const View& a, const View& b, const View& c, int tile, int step) {
+  int64_t steps = 0;
+  for (int64_t top = 0; top < c.rows; top += tile) {
+    const auto [a_first, a_last] = span(a, top, tile);
+    for (int64_t left = 0; left < span(c, top, tile).second; left += tile) {
+      const auto [b_first, b_last] = span(b, left, tile);
+      steps += std::max<int64_t>(
+          0, pieces(std::min(a_last, b_last), step) - std::max(a_first, b_first) / step);
+    }
+  }
+  return steps * tile * tile * step;
 }
 
 }  // namespace mlx_cholesky::plan

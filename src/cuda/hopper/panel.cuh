@@ -1,34 +1,25 @@
-// One launch factors a whole strip, left-looking, with a block for each tile (i, j):
+// One launch factors a whole strip, left-looking, with a thread block for each tile (i, j):
 //   C = A(i, j) - sum of L(i, k) L(j, k)^T over the strip's k < j      on tensor cores
 //   L(j, j) L(j, j)^T = C   or   L(i, j) L(j, j)^T = C                 by metal/tile.h
 //
-// A block takes each term as soon as it exists, so little but the last term lies between one
-// diagonal tile and the next. `progress` counts the finished tiles in each row of tiles. Blocks
-// draw tickets in an order that puts a tile after all that it needs, so whatever a block waits for
-// is already running, and no schedule can deadlock.
+// A thread block takes each term as soon as it exists, so little but the last term lies between one
+// diagonal tile and the next. `progress` counts the finished tiles in each row of tiles. Thread
+// blocks draw tickets in an order that puts a tile after all that it needs, so whatever one waits
+// for is already running, and no schedule can deadlock.
 //
 // The diagonal of C does not come from tensor cores. They err towards zero, most of all in sums of
 // squares, which would lift every pivot and let slightly indefinite matrices pass. So each finished
 // tile takes its rows' squares off `pivots`.
 #pragma once
 
-#include "cuda/hopper/update.cuh"
+#include "cuda/hopper/product.cuh"
 
 namespace mlx_cholesky::cuda::hopper {
 
 static_assert(Fp16::kDepth == chol::kTile && kSlabRows == chol::kTile, "a tile of L is one slab");
 
-struct PanelArguments : Arguments {
-  Slabs slabs;  // of the strip, from its second row of tiles down
-  const float* units;
-  double* pivots;
-  long padded_rows;  // of those two, for each matrix
-  int* progress;
-  int* tickets;
-  int tiles;  // on a side of the matrix
-  int first;  // the strip's columns of tiles
-  int last;
-};
+// The buffers, in the order of the record.
+enum PanelBuffer { kPanelA, kPanelLastEntry, kPanelL, kPanelInfo, kPanelScratch };
 
 // Two stages, which become the tiles of metal/tile.h afterwards.
 union PanelMemory {
@@ -36,13 +27,15 @@ union PanelMemory {
   float tiles[chol::kFullTileFloats + chol::kLowerTileFloats];
 };
 
+static_assert(sizeof(PanelMemory) == kPanelBytes);
+
 struct PanelTask {
   int matrix, row, col;
 };
 
 // Column by column. In each, the diagonal tiles of the whole batch come first.
 __device__ inline PanelTask panel_task(const PanelArguments& s, int ticket) {
-  const int batch = static_cast<int>(s.params.batch);
+  const int batch = static_cast<int>(s.batch.count);
   int col = s.first;
   for (; ticket >= batch * (s.tiles - col); ++col) ticket -= batch * (s.tiles - col);
   if (ticket < batch) return {ticket, col, col};
@@ -50,12 +43,14 @@ __device__ inline PanelTask panel_task(const PanelArguments& s, int ticket) {
   return {(ticket - batch) / beneath, col + 1 + (ticket - batch) % beneath, col};
 }
 
-__device__ inline Slab* slab_of(const PanelArguments& s, int matrix, int row, int col) {
-  return s.slabs.at(matrix, row - s.first - 1, col - s.first);
+__device__ inline Slab* slab_of(void* scratch, const PanelArguments& s, int matrix, int row,
+                                int col) {
+  return slab_at(scratch, s.slabs, matrix, row - s.first - 1, col - s.first);
 }
 
-__device__ inline void sum_terms(float (&sum)[32], const PanelArguments& s, const PanelTask& task,
-                                 const int* progress, PanelMemory& memory, Barrier (&full)[2]) {
+__device__ inline void sum_terms(float (&sum)[32], void* scratch, const PanelArguments& s,
+                                 const PanelTask& task, const int* progress, PanelMemory& memory,
+                                 Barrier (&full)[2]) {
   const bool is_diagonal = task.row == task.col;
   int ready = 0;
   auto request = [&](int step) {
@@ -69,8 +64,9 @@ __device__ inline void sum_terms(float (&sum)[32], const PanelArguments& s, cons
       Barrier& barrier = full[step % 2];
       Slab* stage = memory.stages[step % 2];
       barrier.arrive_expecting((is_diagonal ? 1 : 2) * sizeof(Slab));
-      barrier.copy(stage, slab_of(s, task.matrix, task.row, k), sizeof(Slab));
-      if (!is_diagonal) barrier.copy(stage + 1, slab_of(s, task.matrix, task.col, k), sizeof(Slab));
+      barrier.copy(stage, slab_of(scratch, s, task.matrix, task.row, k), sizeof(Slab));
+      if (!is_diagonal)
+        barrier.copy(stage + 1, slab_of(scratch, s, task.matrix, task.col, k), sizeof(Slab));
     }
     __syncwarp();
   };
@@ -139,41 +135,49 @@ __device__ inline void stage_tile(float* tile, bool is_lower, const float (&runs
   }
 }
 
-template <int Blocks>  // on a multiprocessor
-__global__ void __launch_bounds__(chol::kTileThreads, Blocks)
-    panel(const __grid_constant__ PanelArguments s) {
+template <int Resident>  // thread blocks on a multiprocessor
+__global__ void __launch_bounds__(chol::kTileThreads, Resident)
+    panel(const __grid_constant__ Launch<PanelArguments> launch) {
   using chol::kTile;
+  const PanelArguments& s = launch.arguments;
+  void* scratch = launch.buffers[kPanelScratch];
+  float* out = floats(launch, kPanelL);
+  int* info = static_cast<int*>(launch.buffers[kPanelInfo]);
+  int* counters = at_byte<int>(scratch, s.layout.counters);
   extern __shared__ unsigned char shared[];
   __shared__ Barrier full[2];
   __shared__ int ticket;
   __shared__ __align__(8) float units[2 * kTile];  // of the tile's rows, then of its columns
   PanelMemory& memory = *align_for_swizzle<PanelMemory>(shared);
   await_previous_launch();
-  if (threadIdx.x == 0) ticket = atomicAdd(s.tickets, 1);
+  if (threadIdx.x == 0) ticket = atomicAdd(counters + s.batch.count * s.tiles + s.strip, 1);
   if (threadIdx.x < 2) full[threadIdx.x].init(1);
   __syncthreads();
 
-  const chol::Params& p = s.params;
   const PanelTask task = panel_task(s, ticket);
+  if (chol::is_settled(s.factoring, info, task.matrix)) return;
   const int top = task.row * kTile, left = task.col * kTile;
   const int warp = warp_index(), lane = lane_index();
   const bool is_diagonal = task.row == task.col;
-  int* progress = s.progress + static_cast<long>(task.matrix) * s.tiles;
+  int* progress = counters + static_cast<long>(task.matrix) * s.tiles;
 
-  const long first_row = task.matrix * s.padded_rows;
-  const float unit = s.units[first_row + (threadIdx.x < kTile ? top : left) + threadIdx.x % kTile];
-  double* pivots = s.pivots + first_row + top;
-  const chol::Window src = chol::corner(window_of(s, p.src, task.matrix), top, left + run_start());
+  const long first_row = task.matrix * s.layout.padded_rows;
+  const float unit = at_byte<float>(
+      scratch,
+      s.layout.units)[first_row + (threadIdx.x < kTile ? top : left) + threadIdx.x % kTile];
+  double* pivots = at_byte<double>(scratch, s.layout.pivots) + first_row + top;
+  const chol::Window src =
+      chol::corner(chol::open_input(floats(launch, kPanelA), out, s.batch, s.a, task.matrix), top,
+                   left + run_start());
   float runs[2][kPanelRun], sum[2 * kPanelRun] = {};
 #pragma unroll
   for (int run = 0; run < 2; ++run) {
     chol::get_run<kPanelRun, kRunGap>(runs[run], chol::line_of(src, run_row(run)));
   }
-  const auto [a, b, out, info] = s.pointers;
-  const chol::Window whole = window_of(s, p.dst, task.matrix);
+  const chol::Window whole = chol::open_window(out, s.batch, s.l, task.matrix);
   const chol::Window dst = chol::corner(whole, top, left);
 
-  sum_terms(sum, s, task, progress, memory, full);
+  sum_terms(sum, scratch, s, task, progress, memory, full);
   const double pivot = is_diagonal && threadIdx.x < kTile ? __ldcg(pivots + threadIdx.x) : 0;
   units[threadIdx.x] = unit;
   __syncthreads();
@@ -182,7 +186,10 @@ __global__ void __launch_bounds__(chol::kTileThreads, Blocks)
   if (is_diagonal) {
     __syncthreads();
     if (threadIdx.x < kTile) tile[chol::lower_tile_offset(threadIdx.x, threadIdx.x)] = pivot;
-    chol::finish_diagonal({a, b, out}, info, p, task.matrix, dst, tile, warp, lane);
+    chol::finish_diagonal(out, info, s.factoring,
+                          chol::open_input(floats(launch, kPanelLastEntry), out, s.batch,
+                                           s.factoring.last_entry, task.matrix),
+                          task.matrix, dst, tile, warp, lane);
     publish(progress + task.row, task.col + 1);
     return;
   }
@@ -190,25 +197,13 @@ __global__ void __launch_bounds__(chol::kTileThreads, Blocks)
   __syncthreads();
   float* l = tile + chol::kFullTileFloats;
   chol::load_lower_tile(l, chol::corner(whole, left, left), warp, lane);
-  chol::invert_diagonal(l, warp, lane);
+  chol::store_reciprocals(l, /*unit_diagonal=*/false, warp, lane);
   chol::solve_tile(tile, l, kTile, ticket % 2, warp, lane);
-  hand_on(tile, units, slab_of(s, task.matrix, task.row, task.col), pivots);
+  hand_on(tile, units, slab_of(scratch, s, task.matrix, task.row, task.col), pivots);
   publish(progress + task.row, task.col + 1);
-  // No other block of this launch reads these.
+  // No other thread block of this launch reads these.
   chol::store_block<chol::kBlock>(out, chol::block_of(dst, warp), tile + warp * chol::kBlockFloats,
                                   lane);
-}
-
-// A large batch is done soonest with all three blocks that fit a multiprocessor. Otherwise the time
-// is that of the chain of diagonal tiles, which runs faster with fewer neighbours and more
-// registers. Asking for spare shared memory keeps a third block out.
-inline void launch_panel(const Queue& queue, unsigned tasks, const PanelArguments& s) {
-  constexpr int kBytes = sizeof(PanelMemory) + kSwizzleBytes;
-  if (s.params.batch >= queue.multiprocessors) {
-    launch(queue, panel<3>, {dim3(tasks), chol::kTileThreads, kBytes}, s);
-  } else {
-    launch(queue, panel<2>, {dim3(tasks), chol::kTileThreads, kBytes * 3 / 2}, s);
-  }
 }
 
 }  // namespace mlx_cholesky::cuda::hopper

@@ -6,34 +6,34 @@
 
 #include <cuda_fp16.h>
 
-#include "cuda/hopper/copy_engine.cuh"
+#include "cuda/hopper/tma.cuh"
+#include "plan/hopper/arguments.h"
 
 namespace mlx_cholesky::cuda::hopper {
 
-// A slab is 64 rows of an operand, 128 bytes deep, as wgmma reads it: all the high halves, then all
+using namespace plan::hopper;
+
+// A slab is laid out as wgmma reads it: all the high halves, then all
 // the low ones. Slabs have the same bytes in global and in shared memory.
-inline constexpr int kSlabRows = 64;
-inline constexpr int kRowBytes = 128;
 inline constexpr int kChunksPerRow = kRowBytes / sizeof(uint4);
 inline constexpr int kHalfBytes = kSlabRows * kRowBytes;
-inline constexpr int kSwizzleBytes = 8 * kRowBytes;  // the pattern's period, and so its alignment
 
 struct Slab {
   uint4 high[kSlabRows * kChunksPerRow];
   uint4 low[kSlabRows * kChunksPerRow];
 };
 
-// The slabs of a batch of operands.
-struct Slabs {
-  Slab* first;
-  long per_matrix;  // zero if the batch shares one operand
-  int rows;
-  int depth;
+static_assert(sizeof(Slab) == kSlabBytes);
 
-  __device__ Slab* at(long matrix, int row, int step) const {
-    return first + matrix * per_matrix + static_cast<long>(row) * depth + step;
-  }
-};
+__device__ inline Slab* slab_at(void* scratch, const Slabs& slabs, long matrix, int row, int step) {
+  return static_cast<Slab*>(scratch) + slabs.first + matrix * slabs.per_matrix +
+         static_cast<long>(row) * slabs.depth + step;
+}
+
+template <typename T>
+__device__ T* at_byte(void* scratch, long offset) {
+  return reinterpret_cast<T*>(static_cast<char*>(scratch) + offset);
+}
 
 // wgmma's 128-byte swizzle, which spreads a column of chunks over the banks.
 __device__ inline int chunk_index(int row, int chunk) {
@@ -56,6 +56,9 @@ __device__ T* align_for_swizzle(unsigned char* shared) {
   FIRST_32                                                                                       \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, " \
   "%50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+
+// After the descriptors, wgmma takes whether to add to D, the signs of A and of B (1: plus) and,
+// for fp16, whether each is transposed (0: no).
 
 // For the factorization, where a row's length is known beforehand and can be scaled into range.
 struct Fp16 {
@@ -133,8 +136,13 @@ struct Halves {
 
 // Describes the `quarter`-th 32 bytes of each swizzled row to wgmma.
 __device__ inline uint64_t descriptor(const void* half, int quarter) {
-  constexpr uint64_t kLayout = 1ull << 62 | uint64_t{kSwizzleBytes >> 4} << 32 | 1 << 16;
-  return kLayout | (((shared_address(half) & 0x3ffff) >> 4) + 2 * quarter);
+  // A descriptor counts in units of 16 bytes, and holds the low 18 bits of the address.
+  constexpr int kUnit = 16, kAddressMask = (1 << 18) - 1;
+  constexpr uint64_t kSwizzle128 = uint64_t{1} << 62;
+  constexpr uint64_t kEightRowsApart = uint64_t{kSwizzleBytes / kUnit} << 32;
+  constexpr uint64_t kLeadingOffset = uint64_t{1} << 16;  // unused in a swizzled layout
+  return kSwizzle128 | kEightRowsApart | kLeadingOffset |
+         ((shared_address(half) & kAddressMask) / kUnit + quarter * (kRowBytes / 4 / kUnit));
 }
 
 // product = A B^T over one slab's depth, by a warpgroup. A has 64 rows, and B has 2 N.

@@ -4,7 +4,7 @@ project(emulator_faults LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-set(WARNING_FLAGS -Wall -Wextra)
+set(WARNING_FLAGS -Wall -Wextra -Wno-missing-field-initializers)
 add_compile_definitions(NDEBUG)
 
 include(../emulator.cmake)
@@ -27,10 +27,14 @@ execute_process(
   COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/mutate.py ${MLX_INCLUDE_DIR} ${copies}
   COMMAND_ERROR_IS_FATAL ANY)
 
-file(GLOB planner ${root}/src/plan/*.cpp)
-add_library(host OBJECT factor.cpp ${root}/src/gpu.cpp ${planner})
+execute_process(COMMAND ${Python_EXECUTABLE} ${root}/build_support/list_kernels.py ${copies}
+                COMMAND_ERROR_IS_FATAL ANY)
+
+file(GLOB_RECURSE planner ${root}/src/plan/*.cpp)
+add_library(host OBJECT factor.cpp ${root}/src/gpu/gpu.cpp ${root}/src/gpu/operation.cpp
+                        ${root}/src/gpu/target.cpp ${planner})
 target_compile_definitions(host PRIVATE MLX_CHOLESKY_BACKEND="emulator")
-target_include_directories(host PUBLIC ${root}/src ${root})
+target_include_directories(host PUBLIC ${root}/src ${root} ${copies})
 use_mlx(host)
 
 function(add_factorization name executor source)

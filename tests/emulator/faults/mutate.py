@@ -27,7 +27,7 @@ def flatten(entry: Path, mlx_include: str, folder: Path) -> Path:
 
 
 def main(mlx_include: str, copies: Path) -> None:
-    source = flatten(ROOT / "metal" / "kernels.metal", mlx_include, copies / "intact").read_text()
+    source = flatten(ROOT / "metal", mlx_include, copies / "intact").read_text()
     mutant = copies / "mutant.metal"
     barrier = r"(void factor_tile\(.*?)threadgroup_barrier\([^;]*;"
     mutant.write_text(replace_first(barrier, r"\1", source))
@@ -35,9 +35,9 @@ def main(mlx_include: str, copies: Path) -> None:
 
     # Metal keeps a binding from one dispatch to the next, so this looks like a harmless saving.
     executor = (ROOT / "src" / "metal" / "executor.cpp").read_text()
-    once = r"if (static bool bound = false; !std::exchange(bound, true)) \g<0>"
+    once = r"if (&dispatch == plan.dispatches().data()) \g<0>"
     mutated = replace_first(r"encoder\.set_output_array\(", once, executor)
-    (copies / "executor.cpp").write_text("#include <utility>\n" + mutated)
+    (copies / "executor.cpp").write_text(mutated)
 
 
 if __name__ == "__main__":

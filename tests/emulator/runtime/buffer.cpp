@@ -29,7 +29,8 @@ std::shared_ptr<Buffer> Buffer::of(const mx::array& a) {
 
 void Buffer::bind(const mx::array& a, bool output) {
   if (bound.exchange(true)) return;
-  initialised = !output && a.status() != mx::array::Status::unscheduled;
+  // An output holds values only if it has taken over another array's buffer.
+  initialised = output ? data.use_count() > 1 : a.status() != mx::array::Status::unscheduled;
   if (initialised || !origin) return;
   bytes = a.buffer_size();
   scratch = !a.has_primitive() && data.use_count() == 1;

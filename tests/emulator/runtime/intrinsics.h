@@ -39,6 +39,7 @@ using Handoff = boost::context::detail::transfer_t;
 Handoff join_threadgroup_barrier(int fences, int line);
 Handoff join_simdgroup_barrier(int fences, int line);
 Handoff join_shuffle(uint32_t bits, unsigned source, int line);
+Handoff join_reduction(uint32_t bits, uint32_t (*combine)(uint32_t, uint32_t), int line);
 Handoff join_product(Pair a, Pair b, Pair c, int line);
 uint64_t resume(Handoff from);
 
@@ -48,6 +49,9 @@ void pass(int line);
 
 // The threadgroup's array for the declaration numbered `id`.
 void* threadgroup_array(int id, const char* name, size_t bytes);
+
+// Matrix products count themselves.
+void count_multiply_add();
 
 void check_alignment(uintptr_t address, size_t alignment);
 [[noreturn]] void no_such_component(int index);

@@ -20,7 +20,7 @@ namespace {
 
 namespace fibers = boost::context::detail;
 
-enum class Step { kReturn, kThreadgroupBarrier, kSimdgroupBarrier, kShuffle, kProduct };
+enum class Step { kReturn, kThreadgroupBarrier, kSimdgroupBarrier, kShuffle, kProduct, kReduction };
 
 struct Stop {
   Step step;
@@ -51,6 +51,8 @@ struct State {
 
   uint32_t values[kLanes];
   unsigned sources[kLanes];
+  uint32_t (*combine)(uint32_t, uint32_t);
+  uint64_t multiply_adds;
   alignas(32) float a[8][8], b[8][8], c[8][8];
 } state;
 
@@ -68,8 +70,9 @@ char* pair_in(float (&matrix)[8][8], unsigned lane) {
 }
 
 std::string describe(Stop stop) {
-  constexpr const char* kNames[] = {"the kernel's end", "a threadgroup_barrier",
-                                    "a simdgroup_barrier", "a shuffle", "a matrix product"};
+  constexpr const char* kNames[] = {"the kernel's end",    "a threadgroup_barrier",
+                                    "a simdgroup_barrier", "a shuffle",
+                                    "a matrix product",    "a reduction"};
   const std::string name = kNames[static_cast<int>(stop.step)];
   return stop.step == Step::kReturn ? name : name + " on line " + std::to_string(stop.line);
 }
@@ -103,6 +106,7 @@ std::string locate(const std::string& what, const Thread& thread) {
 
 [[gnu::noinline]] void multiply(Thread* lanes) {
   using Row [[gnu::vector_size(32), gnu::may_alias]] = float;
+  state.multiply_adds += 8 * 8 * 8;
   for (int i = 0; i < 8; ++i) {
     Row& sum = reinterpret_cast<Row&>(state.c[i]);
     for (int k = 0; k < 8; ++k) sum += state.a[i][k] * reinterpret_cast<Row&>(state.b[k]);
@@ -116,6 +120,15 @@ std::string locate(const std::string& what, const Thread& thread) {
   for (unsigned lane = 0; lane < kLanes; ++lane) {
     lanes[lane].result = state.values[state.sources[lane]];
   }
+}
+
+[[gnu::noinline]] void reduce(Thread* lanes) {
+  for (unsigned distance = 1; distance < kLanes; distance *= 2) {
+    for (unsigned lane = 0; lane < kLanes; lane += 2 * distance) {
+      state.values[lane] = state.combine(state.values[lane], state.values[lane + distance]);
+    }
+  }
+  for (unsigned lane = 0; lane < kLanes; ++lane) lanes[lane].result = state.values[0];
 }
 
 template <Step step>
@@ -137,6 +150,8 @@ template <Step step>
       multiply(next);
     } else if constexpr (step == Step::kShuffle) {
       shuffle(next);
+    } else if constexpr (step == Step::kReduction) {
+      reduce(next);
     } else if constexpr (step == Step::kSimdgroupBarrier) {
       order.simdgroup_barrier(fences);
     } else {
@@ -232,6 +247,12 @@ Handoff join_shuffle(uint32_t bits, unsigned source, int line) {
   return join<Step::kShuffle>(line);
 }
 
+Handoff join_reduction(uint32_t bits, uint32_t (*combine)(uint32_t, uint32_t), int line) {
+  state.values[state.running->index % kLanes] = bits;
+  state.combine = combine;
+  return join<Step::kReduction>(line);
+}
+
 Handoff join_product(Pair a, Pair b, Pair c, int line) {
   const unsigned lane = state.running->index % kLanes;
   std::memcpy(pair_in(state.a, lane), &a, sizeof(Pair));
@@ -243,6 +264,15 @@ Handoff join_product(Pair a, Pair b, Pair c, int line) {
 uint64_t resume(Handoff from) {
   static_cast<Thread*>(from.data)->context = from.fctx;
   return state.running->result;
+}
+
+void count_multiply_add() {
+  ++state.multiply_adds;
+}
+
+// Those of every launch so far. Tests call this through ctypes.
+extern "C" [[gnu::visibility("default")]] uint64_t emulator_multiply_adds() {
+  return state.multiply_adds;
 }
 
 void pass(int line) {

@@ -36,6 +36,7 @@ METAL_FUNC float abs(float x) {
   return __builtin_fabsf(x);
 }
 METAL_FUNC float fma(float a, float b, float c) {
+  emulator::count_multiply_add();
   return __builtin_fmaf(a, b, c);
 }
 METAL_FUNC bool isnan(float x) {

@@ -37,6 +37,33 @@ METAL_FUNC T simd_shuffle_xor(T data, ushort mask, int line = __builtin_LINE()) 
   return simd_shuffle(data, ushort(emulator::position().index % emulator::kLanes ^ mask), line);
 }
 
+// Unlike a shuffle's, the source must be the same in every lane.
+template <typename T>
+METAL_FUNC T simd_broadcast(T data, ushort lane, int line = __builtin_LINE()) {
+  emulator::pass(-1 - lane);
+  return simd_shuffle(data, lane, line);
+}
+
+#define DEFINE_REDUCTION(name, combined)                                           \
+  template <typename T>                                                            \
+  METAL_FUNC T name(T data, int line = __builtin_LINE()) {                         \
+    const auto combine = [](uint x, uint y) {                                      \
+      const T a = __builtin_bit_cast(T, x), b = __builtin_bit_cast(T, y);          \
+      return __builtin_bit_cast(uint, T(combined));                                \
+    };                                                                             \
+    const auto bits = __builtin_bit_cast(uint, data);                              \
+    return __builtin_bit_cast(                                                     \
+        T, uint(emulator::resume(emulator::join_reduction(bits, combine, line)))); \
+  }
+DEFINE_REDUCTION(simd_sum, a + b)
+DEFINE_REDUCTION(simd_min, min(a, b))
+DEFINE_REDUCTION(simd_max, max(a, b))
+#undef DEFINE_REDUCTION
+
+METAL_FUNC bool simd_any(bool value, int line = __builtin_LINE()) {
+  return simd_max(int(value), line) != 0;
+}
+
 template <typename T, int Columns, int Rows = Columns>
 struct simdgroup_matrix {
   static_assert(std::is_same_v<T, float> && Columns == 8 && Rows == 8);

@@ -1,45 +1,40 @@
 // C = S + sign A B^T from split operands: the trailing update, and large gemm dispatches.
 //
-// The views are those of metal/gemm.metal, but A and B are read from their slabs. One block stays
-// on each multiprocessor and takes 128 x 128 tiles in turn. Its last warp feeds a ring of stages
-// through the copy engine, and two warpgroups take 64 rows each; while one adds up a slab's
-// product, the other has the tensor cores.
+// The views are those of metal/gemm.metal, but A and B are read from their slabs. One thread block
+// stays on each multiprocessor and takes 128 x 128 tiles in turn. Its last warp feeds a ring of
+// stages through TMA, and two warpgroups take 64 rows each; while one adds up a slab's product, the
+// other has the tensor cores.
 #pragma once
 
 #include "cuda/hopper/split.cuh"
 #include "cuda/metal_kernels.cuh"
-#include "plan/dispatch.h"
 
 namespace mlx_cholesky::cuda::hopper {
 
-inline constexpr int kWideTile = 2 * kSlabRows;
-inline constexpr int kWorkerWarps = 8;
-inline constexpr int kUpdateThreads = (kWorkerWarps + 1) * chol::kLanes;
-inline constexpr int kUpdateStages = 3;  // all that fit a multiprocessor
-
-struct UpdateStage {
+struct ProductStage {
   Slab a[2];
   unsigned char b_high[2][kHalfBytes];  // wgmma wants B's 128 rows in one piece
   unsigned char b_low[2][kHalfBytes];
 };
 
-struct UpdateArguments : Arguments {
-  Slabs a;
-  Slabs b;
-  // Fp16: what undoes the scale of each row of A, which is B. Padded to whole tiles.
-  const float* units;
-  long padded_rows;
-  bool lower_tiles_only;
-  int tiles_per_matrix;
-};
+static_assert(sizeof(ProductStage) == kStageBytes);
 
-__device__ inline chol::Window window_of(const Arguments& arguments, const chol::View& view,
-                                         long matrix) {
-  const auto [a, b, out, info] = arguments.pointers;
-  return chol::open_window({a, b, out}, arguments.params, view, matrix);
+using ProductLaunch = Launch<ProductArguments>;
+
+// The buffers, in the order of the record.
+enum ProductBuffer { kProductS, kProductInfo, kProductC, kProductScratch };
+
+template <typename Arguments>
+__device__ float* floats(const Launch<Arguments>& launch, int buffer) {
+  return static_cast<float*>(launch.buffers[buffer]);
 }
 
-struct UpdateTask {
+__device__ inline chol::Window window_of_s(const ProductLaunch& u, long matrix) {
+  const ProductArguments& p = u.arguments;
+  return chol::open_input(floats(u, kProductS), floats(u, kProductC), p.batch, p.s, matrix);
+}
+
+struct ProductTask {
   long matrix;
   int top, left;
   int first_step, last_step;
@@ -47,26 +42,30 @@ struct UpdateTask {
 };
 
 template <typename Format>
-__device__ UpdateTask update_task(const UpdateArguments& u, long index) {
-  const chol::Params& p = u.params;
-  const long matrix = index / u.tiles_per_matrix;
-  const int tile = static_cast<int>(index - matrix * u.tiles_per_matrix);
-  const int cols = chol::pieces(p.dst.cols, kWideTile);
-  const chol::Place place = u.lower_tiles_only
+__device__ ProductTask product_task(const ProductLaunch& u, long index) {
+  const ProductArguments& p = u.arguments;
+  const long matrix = index / p.tiles_per_matrix;
+  const int tile = static_cast<int>(index - matrix * p.tiles_per_matrix);
+  const int cols = chol::pieces(p.c.cols, kWideTile);
+  const chol::Place place = p.lower_tiles_only
                                 ? chol::lower_tile(tile, cols)
-                                : chol::any_tile(tile, chol::pieces(p.dst.rows, kWideTile), cols);
+                                : chol::any_tile(tile, chol::pieces(p.c.rows, kWideTile), cols);
   const int top = place.row * kWideTile, left = place.col * kWideTile;
-  chol::Span span = chol::shared_columns(chol::corner(window_of(u, p.lhs, 0), top, 0),
-                                         chol::corner(window_of(u, p.rhs, 0), left, 0), kWideTile);
-  const bool is_above = !p.dst.above && p.dst.diagonal + top + kWideTile <= left;
+  chol::Span span = chol::shared_columns(
+      chol::corner(chol::open_window(nullptr, p.batch, p.a, 0), top, 0),
+      chol::corner(chol::open_window(nullptr, p.batch, p.b, 0), left, 0), kWideTile);
+  const bool is_above = !p.c.above && p.c.diagonal + top + kWideTile <= left;
   if (is_above || span.last <= span.first) span = {0, 0};
-  const bool in_place = p.src.buffer == chol::kBufferOut;
+  const bool is_settled =
+      p.info.rows > 0 && static_cast<const int*>(u.buffers[kProductInfo])[matrix] == 0;
+  // Above the diagonal of a lower C that took over S, there are still zeros to write.
+  const bool is_unchanged = span.last == 0 && p.s.in_output && !is_above && !p.mirrored;
   return {matrix,
           top,
           left,
           span.first / Format::kDepth,
           chol::pieces(span.last, Format::kDepth),
-          (span.last == 0 && in_place) || (is_above && p.mirrored)};
+          is_settled || is_unchanged || (is_above && p.mirrored)};
 }
 
 // Starts S's tile on its way to the L2 cache. All lanes of the feeding warp call this.
@@ -83,13 +82,17 @@ __device__ inline void prefetch_tile(chol::Window tile) {
   }
 }
 
-__device__ inline void fill_stage(UpdateStage& stage, Barrier& full, const UpdateArguments& u,
-                                  const UpdateTask& task, int step) {
-  full.arrive_expecting(sizeof(UpdateStage));
+__device__ inline void fill_stage(ProductStage& stage, Barrier& full, const ProductLaunch& u,
+                                  const ProductTask& task, int step) {
+  const ProductArguments& p = u.arguments;
+  void* scratch = u.buffers[kProductScratch];
+  full.arrive_expecting(sizeof(ProductStage));
   for (int half = 0; half < 2; ++half) {
     // A slab past the last feeds only entries that are never stored, so the last will do for it.
-    const Slab* a = u.a.at(task.matrix, min(task.top / kSlabRows + half, u.a.rows - 1), step);
-    const Slab* b = u.b.at(task.matrix, min(task.left / kSlabRows + half, u.b.rows - 1), step);
+    const Slab* a = slab_at(scratch, p.a_slabs, task.matrix,
+                            min(task.top / kSlabRows + half, p.a_slabs.rows - 1), step);
+    const Slab* b = slab_at(scratch, p.b_slabs, task.matrix,
+                            min(task.left / kSlabRows + half, p.b_slabs.rows - 1), step);
     full.copy(&stage.a[half], a, sizeof(Slab));
     full.copy(stage.b_high[half], b->high, kHalfBytes);
     full.copy(stage.b_low[half], b->low, kHalfBytes);
@@ -127,11 +130,11 @@ __device__ inline void write_run(float* out, chol::Line line, const float* value
 }
 
 template <typename Format>
-__device__ void finish_update(const UpdateArguments& u, const UpdateTask& task, int top,
-                              const float (&sum)[2 * kRunLength]) {
-  const chol::Params& p = u.params;
+__device__ void finish_product(const ProductLaunch& u, const ProductTask& task, int top,
+                               const float (&sum)[2 * kRunLength]) {
+  const ProductArguments& p = u.arguments;
   const int left = task.left + run_start();
-  const chol::Window src = chol::corner(window_of(u, p.src, task.matrix), top, left);
+  const chol::Window src = chol::corner(window_of_s(u, task.matrix), top, left);
   float runs[2][kRunLength];
 #pragma unroll
   for (int run = 0; run < 2; ++run) read_run(runs[run], chol::line_of(src, run_row(run)));
@@ -142,7 +145,8 @@ __device__ void finish_update(const UpdateArguments& u, const UpdateTask& task, 
     for (int j = 0; j < kRunLength; ++j) {
       float product = sum[product_index(run, j)];
       if constexpr (Format::kScaled) {
-        const float* units = u.units + task.matrix * u.padded_rows;
+        const float* units =
+            at_byte<float>(u.buffers[kProductScratch], p.units) + task.matrix * p.padded_rows;
         product *= __ldg(units + top + run_row(run));
         product *= __ldg(units + left + chol::run_column<kRunGap>(j));
       }
@@ -150,56 +154,57 @@ __device__ void finish_update(const UpdateArguments& u, const UpdateTask& task, 
     }
   }
 
-  const chol::Window dst = chol::corner(window_of(u, p.dst, task.matrix), top, left);
+  const chol::Window dst =
+      chol::corner(chol::open_window(floats(u, kProductC), p.batch, p.c, task.matrix), top, left);
 #pragma unroll
   for (int run = 0; run < 2; ++run) {
     if (!Format::kScaled && p.mirrored) {
-      chol::put_mirrored_run<kRunLength, kRunGap>(u.pointers.out,
+      chol::put_mirrored_run<kRunLength, kRunGap>(floats(u, kProductC),
                                                   chol::corner(dst, run_row(run), 0), runs[run]);
     } else {
-      write_run(u.pointers.out, chol::line_of(dst, run_row(run)), runs[run]);
+      write_run(floats(u, kProductC), chol::line_of(dst, run_row(run)), runs[run]);
     }
   }
 }
 
 template <typename Format>
-__global__ void __launch_bounds__(kUpdateThreads, 1)
-    update(const __grid_constant__ UpdateArguments u) {
+__global__ void __launch_bounds__(kProductThreads, 1)
+    slab_product(const __grid_constant__ ProductLaunch u) {
   extern __shared__ unsigned char shared[];
-  __shared__ Barrier full[kUpdateStages], empty[kUpdateStages];
-  UpdateStage* stages = align_for_swizzle<UpdateStage>(shared);
-  if (threadIdx.x < kUpdateStages) {
+  __shared__ Barrier full[kProductStages], empty[kProductStages];
+  ProductStage* stages = align_for_swizzle<ProductStage>(shared);
+  if (threadIdx.x < kProductStages) {
     full[threadIdx.x].init(1);
     empty[threadIdx.x].init(kWorkerWarps);
   }
   __syncthreads();
   await_previous_launch();
 
-  const long tasks = u.params.batch * u.tiles_per_matrix;
+  const long tasks = u.arguments.batch.count * u.arguments.tiles_per_matrix;
   int slot = 0, lap = 0;
   auto advance = [&] {
-    if (++slot == kUpdateStages) slot = 0, lap ^= 1;
+    if (++slot == kProductStages) slot = 0, lap ^= 1;
   };
   const int warpgroup = warp_index() / 4;
   if (warpgroup == kWorkerWarps / 4) {
     for (long index = blockIdx.x; index < tasks; index += gridDim.x) {
-      const UpdateTask task = update_task<Format>(u, index);
+      const ProductTask task = product_task<Format>(u, index);
       if (task.idle) continue;
       for (int step = task.last_step - 1; step >= task.first_step; --step, advance()) {
         empty[slot].wait(lap - 1);
         if (lane_index() == 0) fill_stage(stages[slot], full[slot], u, task, step);
         __syncwarp();
       }
-      prefetch_tile(chol::corner(window_of(u, u.params.src, task.matrix), task.top, task.left));
+      prefetch_tile(chol::corner(window_of_s(u, task.matrix), task.top, task.left));
     }
     return;
   }
   for (long index = blockIdx.x; index < tasks; index += gridDim.x) {
-    const UpdateTask task = update_task<Format>(u, index);
+    const ProductTask task = product_task<Format>(u, index);
     if (task.idle) continue;
     float sum[64] = {}, product[64];
     for (int step = task.last_step - 1; step >= task.first_step; --step, advance()) {
-      const UpdateStage& stage = stages[slot];
+      const ProductStage& stage = stages[slot];
       full[slot].wait(lap);
       multiply_slabs<Format>(product, {stage.a[warpgroup].high, stage.a[warpgroup].low},
                              {stage.b_high, stage.b_low});
@@ -208,19 +213,8 @@ __global__ void __launch_bounds__(kUpdateThreads, 1)
 #pragma unroll
       for (int i = 0; i < 64; ++i) sum[i] += product[i];
     }
-    finish_update<Format>(u, task, task.top + warpgroup * kSlabRows, sum);
+    finish_product<Format>(u, task, task.top + warpgroup * kSlabRows, sum);
   }
-}
-
-template <typename Format>
-void launch_update(const Queue& queue, UpdateArguments u) {
-  const chol::View& dst = u.params.dst;
-  u.tiles_per_matrix = static_cast<int>(u.lower_tiles_only ? plan::lower_tiles(dst, kWideTile)
-                                                           : plan::pieces(dst.rows, kWideTile) *
-                                                                 plan::pieces(dst.cols, kWideTile));
-  const long blocks = std::min<long>(u.params.batch * u.tiles_per_matrix, queue.multiprocessors);
-  launch(queue, update<Format>,
-         {dim3(blocks), kUpdateThreads, kUpdateStages * sizeof(UpdateStage) + kSwizzleBytes}, u);
 }
 
 }  // namespace mlx_cholesky::cuda::hopper

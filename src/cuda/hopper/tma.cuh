@@ -1,4 +1,5 @@
-// Bulk copies into shared memory, the barriers that they complete on, and flags between blocks.
+// Bulk copies into shared memory by the Tensor Memory Accelerator (TMA), the barriers that they
+// complete on, and flags between thread blocks.
 #pragma once
 
 #include <cstdint>
@@ -56,7 +57,8 @@ class Barrier {
   uint64_t state_;
 };
 
-// Makes what the whole block has written visible to whoever then sees `value` in the counter.
+// Makes what the whole thread block has written visible to whoever then sees `value` in the
+// counter.
 __device__ inline void publish(int* counter, int value) {
   __syncthreads();
   if (threadIdx.x == 0) {
@@ -67,7 +69,7 @@ __device__ inline void publish(int* counter, int value) {
 // Spins until the counter has reached `least`, and returns it.
 __device__ inline int await(const int* counter, int least) {
   int value;
-  do {  // an acquiring load would empty the L1 cache under this multiprocessor's other blocks
+  do {  // an acquiring load would empty the L1 cache under this multiprocessor's other work
     asm volatile("ld.relaxed.gpu.b32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
   } while (value < least);
   asm volatile("ld.acquire.gpu.b32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");

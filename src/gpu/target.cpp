@@ -1,0 +1,78 @@
+#include "gpu/target.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <mutex>
+#include <optional>
+#include <stdexcept>
+
+#include "executor.h"
+
+namespace mlx_cholesky::gpu {
+
+namespace {
+
+struct Request {
+  std::optional<plan::Target> target;
+  std::string settings;
+};
+
+std::mutex mutex;
+Request latest;
+
+Request current() {
+  const std::lock_guard lock(mutex);
+  return latest;
+}
+
+// Calls `use` with a variable's value, unless it is empty, and names the variable in a refusal.
+template <typename Use>
+void with_variable(const char* name, Use use) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return;
+  try {
+    use(std::string_view(value));
+  } catch (const std::invalid_argument& error) {
+    throw std::invalid_argument(error.what() + std::string(" It comes from ") + name + ".");
+  }
+}
+
+}  // namespace
+
+void read_environment() {
+  Request request;
+  with_variable("MLX_CHOLESKY_PORTABLE", [&](std::string_view value) {
+    if (value != "0") request.target = plan::Target::kMetal;
+  });
+  with_variable("MLX_CHOLESKY_TARGET",
+                [&](std::string_view value) { request.target = plan::target_named(value); });
+  with_variable("MLX_CHOLESKY_TUNING", [&](std::string_view value) {
+    plan::Tuning trial;
+    plan::adjust(trial, value);
+    request.settings = value;
+  });
+  const std::lock_guard lock(mutex);
+  latest = std::move(request);
+}
+
+plan::Tuning tuning_on(mlx::core::Stream stream) {
+  const Request request = current();
+  std::vector<plan::Tuning> offered = executor::tunings(stream);
+  const plan::Target target = request.target.value_or(offered.back().target);
+  const auto found = std::ranges::find(offered, target, &plan::Tuning::target);
+  if (found == offered.end()) {
+    throw std::invalid_argument("[mlx_cholesky] MLX_CHOLESKY_TARGET asks for " +
+                                std::string(plan::name_of(target)) +
+                                ", which this device and build cannot run.");
+  }
+  plan::adjust(*found, request.settings);
+  return *found;
+}
+
+plan::Tuning tuning_of(plan::Target target) {
+  plan::Tuning tuning = plan::tuning_for(target);
+  plan::adjust(tuning, current().settings);
+  return tuning;
+}
+
+}  // namespace mlx_cholesky::gpu

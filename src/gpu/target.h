@@ -1,0 +1,23 @@
+// Which target runs. The environment is read here and nowhere else:
+//
+//   MLX_CHOLESKY_TARGET    a target's name; by default, the fastest that the device can run
+//   MLX_CHOLESKY_PORTABLE  anything but "" and "0" means the target `metal`, unless one is named
+//   MLX_CHOLESKY_TUNING    settings that replace the target's own: "name=value,name=value"
+#pragma once
+
+#include "mlx/stream.h"
+#include "plan/tuning.h"
+
+namespace mlx_cholesky::gpu {
+
+// Called as a graph is built, where a bad value can still raise in the caller, and where Python is
+// not changing the environment under us as it may be during evaluation.
+void read_environment();
+
+// What runs on this stream. Throws if its device cannot run the target that was asked for.
+plan::Tuning tuning_on(mlx::core::Stream stream);
+
+// What would run on the target's usual device.
+plan::Tuning tuning_of(plan::Target target);
+
+}  // namespace mlx_cholesky::gpu

@@ -1,0 +1,49 @@
+// Targets, and the choices that a plan makes for each.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace mlx_cholesky::plan {
+
+enum class Target {
+  kMetal,   // the portable kernels alone: what a Mac runs, and any NVIDIA GPU can
+  kHopper,  // NVIDIA's compute capability 9.0
+};
+
+struct Tuning {
+  Target target = Target::kMetal;
+
+  // Columns finished between two large updates. Wider strips make those updates deeper and fewer,
+  // and leave more of the work to the shallow updates inside a strip.
+  int strip = 512;
+  // The fewest tile rows, over the whole batch, for which a strip is left-looking. That passes over
+  // each tile once, but has only one column of tiles at a time to fill the GPU with.
+  int left_looking_groups = 48;
+
+  // The rest are for tensor cores.
+  int multiprocessors = 132;
+  // A strip is deep enough to hide the trailing update's traffic to the output.
+  int panel_strip = 1024;
+  // Columns of a product that are split into halves at a time, which bounds the scratch memory.
+  int split_depth = 1024;
+  // With fewer multiply-adds than this, the launch that splits costs more than tensor cores save.
+  int least_split_work = 1 << 26;
+};
+
+std::vector<Target> all_targets();
+std::string_view name_of(Target target);
+// Throws std::invalid_argument, as does `adjust`.
+Target target_named(std::string_view name);
+
+Tuning tuning_for(Target target);
+
+// The choices that the tuning's target uses, by name.
+std::vector<std::pair<std::string, int>> settings_of(const Tuning& tuning);
+
+// Applies settings of the form "name=value,name=value".
+void adjust(Tuning& tuning, std::string_view settings);
+
+}  // namespace mlx_cholesky::plan
