@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import mlx_cholesky
 from libraries import Library, Method, Mlx, our_methods
+from mlx_cholesky import _ext
 from peers import PEERS
 from records import describe
 
@@ -33,16 +34,9 @@ class Contender:
     settings: dict[str, str] = field(default_factory=GIVEN.copy)
 
 
-def _on_target(name: str, mlx: Mlx) -> Contender:
-    settings = {TARGET: OTHER_TARGETS[name]}
-    if name == "portable":
-        settings[PORTABLE] = "1"
-    try:
-        apply(settings)
-        mlx_cholesky.backend()  # refuses a target that this build or this card lacks
-    finally:
-        apply(GIVEN)
-    return Contender(name, mlx, our_methods(upper=False), ours=True, settings=settings)
+def default_target() -> str:
+    """What "ours" runs."""
+    return "cpu" if mlx_cholesky.backend() == "cpu" else _ext.chosen_target()
 
 
 def load(names: list[str]) -> tuple[list[Contender], list[str]]:
@@ -57,8 +51,13 @@ def load(names: list[str]) -> tuple[list[Contender], list[str]]:
             elif name.startswith("mlx"):
                 found.append(Contender(name, mlx, mlx.methods(upper)))
             elif name in OTHER_TARGETS:
-                if mlx.device == "cuda":  # elsewhere there are no other kernels
-                    found.append(_on_target(name, mlx))
+                if mlx.device != "cuda":  # elsewhere there are no other kernels
+                    continue
+                settings = {TARGET: OTHER_TARGETS[name]}
+                if settings[TARGET] in _ext.offered_targets():
+                    found.append(Contender(name, mlx, our_methods(upper), True, settings))
+                else:
+                    notes.append(f"{name} does not run on this card")
             elif importlib.util.find_spec(name) is None:
                 notes.append(f"{name} is not installed")
             else:
@@ -67,3 +66,12 @@ def load(names: list[str]) -> tuple[list[Contender], list[str]]:
         except Exception as error:  # a broken contender must not end the run
             notes.append(f"{name} did not load: {describe(error)}")
     return found, notes
+
+
+def versions(loaded: list[Contender]) -> dict[str, str]:
+    return {
+        "mlx" if each.ours else each.name.removesuffix("-upper"): (
+            f"{each.library.version} ({each.library.device})"
+        )
+        for each in loaded
+    }

@@ -1,17 +1,23 @@
 """The work in the plan that a Mac runs. It is counted, not timed, so any machine gives the same."""
 
-from mlx_cholesky import _ext
+from mlx_cholesky import _plans
+from mlx_cholesky._cases import cases
 from report import table
-from shapes import Case
+from shapes import flops
 
-CASES = "100000x8 1000x32 1000x64 256 1024 4096 8192"
+CASES = cases("""100000x8 1000x32 1000x40 1000x64 256 1024 4096 8192 solve_triangular:8192/1
+    solve_triangular:8192/32 solve_triangular:8192/8192 cholesky_inv:8192""")
+
+
+def as_table() -> str:
+    lines = [["case", "dispatches", "threadgroups", "multiply-adds / minimum"]]
+    for case in CASES:
+        plan = _plans.dispatches(case, "metal")
+        threadgroups = sum(dispatch.threadgroups for dispatch in plan)
+        excess = sum(dispatch.multiply_adds for dispatch in plan) / (flops(case) / 2)
+        lines.append([f"`{case}`", str(len(plan)), str(threadgroups), f"{excess:.3f}"])
+    return table(lines)
 
 
 def markdown() -> str:
-    lines = [["case", "dispatches", "threadgroups", "multiply-adds / minimum"]]
-    for case in map(Case.parse, CASES.split()):
-        plan = _ext.factor_plan(case.n, case.batch)
-        threadgroups = sum(groups for _, groups, _ in plan)
-        excess = sum(multiply_adds for _, _, multiply_adds in plan) / (case.flops / 2)
-        lines.append([str(case), str(len(plan)), str(threadgroups), f"{excess:.3f}"])
-    return f"## The Metal plan (the minimum is n^3/6 a matrix)\n\n{table(lines)}\n"
+    return f"## The Metal plan (a factorization's minimum is n^3/6)\n\n{as_table()}\n"

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import mlx_cholesky
-from shapes import Case
+from mlx_cholesky._cases import Case
 
 Array = Any  # an array of whichever library is at hand
 Function = Callable[..., Array]

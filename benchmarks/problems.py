@@ -19,7 +19,7 @@ import scipy.sparse.linalg
 from numpy.typing import NDArray
 
 from libraries import Array, Library, Method, Steps
-from shapes import Case
+from mlx_cholesky._cases import Case
 
 Floats = NDArray[np.float64]
 HOST = Library()

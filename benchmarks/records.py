@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from shapes import Case
+from mlx_cholesky._cases import Case
 
 
 def describe(error: Exception) -> str:
@@ -69,6 +69,7 @@ class Run:
     notes: list[str]
     rows: list[Row] = field(default_factory=list)
     queue: int = 0  # calls in flight
+    sweep: bool = False  # whether the contenders are tunings
 
     def suites(self) -> dict[str, list[Row]]:
         grouped: dict[str, list[Row]] = {}

@@ -4,7 +4,7 @@ import statistics
 from pathlib import Path
 
 from records import Row, Run, Timing, contenders_of, ratio
-from shapes import PAIRS
+from shapes import PAIRS, flops
 
 LEGEND = """\
 Times are medians in ms. A lone call's runs from Python to the finished result. Queued calls share
@@ -50,7 +50,7 @@ def _details(row: Row, first: str) -> list[str]:
     residuals = [t.residual for t in row.timings.values() if t.ours and t.residual is not None]
     peer = row.best_peer(queued=False)
     return [
-        number(ratio(row.case.flops / 1e6, row.time(first, queued=False)), ".1f"),
+        number(ratio(flops(row.case) / 1e6, row.time(first, queued=False)), ".1f"),
         number(peak_matrices(row, first), ".3g"),
         number(max(residuals, default=None), ".1e"),
         number(row.timings[peer].residual if peer else None, ".1e"),
@@ -75,14 +75,16 @@ def _suite_table(rows: list[Row], queued: bool) -> str:
     return table(lines)
 
 
-def pairs_table(run: Run, names: list[str]) -> str:
-    """Each case's time over its yardstick's; empty if the run has no such pair."""
+def pairs_table(run: Run, names: dict[str, str]) -> str:
+    """Each case's time over its yardstick's, or nothing. `names` gives each column's title."""
     rows, queued = {row.case: row for row in run.rows}, bool(run.queue)
-    lines = [["time of", "over that of", *names]]
+    lines = [["time of", "over that of", *names.values()]]
     for pair in PAIRS:
         if all(case in rows for case in pair):
             ratios = (ratio(*(rows[case].time(name, queued) for case in pair)) for name in names)
-            lines.append([*map(str, pair), *(number(each, ".2f") for each in ratios)])
+            lines.append(
+                [*(f"`{case}`" for case in pair), *(number(each, ".2f") for each in ratios)]
+            )
     return table(lines) if len(lines) > 1 else ""
 
 
@@ -96,21 +98,26 @@ def _notes(run: Run) -> list[str]:
     return run.notes + [f"{what}: {', '.join(where)}" for what, where in cases.items()]
 
 
-def markdown(run: Run) -> str:
-    versions = ", ".join(f"{name} {version}" for name, version in run.versions.items())
-    parts = [f"`{run.command}`", f"{run.hardware}, {run.backend} backend. {versions}.", LEGEND]
+def tables(run: Run) -> str:
+    parts = [LEGEND]
     for name, rows in run.suites().items():
         parts += [f"## {name}", _suite_table(rows, queued=False)]
         if run.queue:
             parts.append(_suite_table(rows, queued=True))
-    if pairs := pairs_table(run, contenders_of(run.rows, ours=True)):
+    if pairs := pairs_table(run, {name: name for name in contenders_of(run.rows, ours=True)}):
         parts += [f"## Beside our own {'queued' if run.queue else 'lone'} calls", pairs]
+    return "\n\n".join(parts)
+
+
+def markdown(run: Run, body: str) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in run.versions.items())
+    parts = [f"`{run.command}`", f"{run.hardware}, {run.backend} backend. {versions}.", body]
     if notes := _notes(run):
         parts.append("\n".join(f"- {note}" for note in notes))
     return "\n\n".join(parts) + "\n"
 
 
-def plot(run: Run, path: Path) -> None:
+def plot(run: Run, path: Path, only: list[str] | None = None) -> None:
     """Speed-ups as bars that start from 1, so that a loss points the other way."""
     from matplotlib.figure import Figure  # optional, and slow to import
     from matplotlib.ticker import NullLocator
@@ -122,7 +129,7 @@ def plot(run: Run, path: Path) -> None:
     )
     for position, (suite, rows) in enumerate(suites.items(), 1):
         axes = figure.add_subplot(len(suites), 1, position)
-        names = contenders_of(rows, ours=True)
+        names = [name for name in contenders_of(rows, ours=True) if not only or name in only]
         for offset, name in enumerate(names):
             width = 0.8 / len(names)
             bars = {i: x for i, row in enumerate(rows) if (x := row.speedup(name, queued))}

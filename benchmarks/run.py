@@ -16,9 +16,11 @@ import contenders
 import counts
 import mlx_cholesky
 import report
+import sweep
 from machine import hardware, on_gpu
+from mlx_cholesky._cases import OPERATIONS, Case, cases
 from records import Row, Run, Timing
-from shapes import OPERATIONS, SUITES, Case, suite
+from shapes import SUITES
 from timing import Rules, Timer
 
 CPU_LIMIT = 0.4  # seconds a call: keeps the default suite under a minute without a GPU
@@ -47,6 +49,7 @@ def parse_arguments() -> argparse.Namespace:
         f"the operations are {', '.join(OPERATIONS)}",
     )
     add("--contenders", nargs="+", choices=contenders.NAMES)
+    add("--tune", action="store_true", help="time the Metal tunings, and name the best")
     add("--cpu", action="store_true", help="time the CPU stream, even if there is a GPU")
     add(
         "--queue",
@@ -74,6 +77,16 @@ def parse_arguments() -> argparse.Namespace:
     add("--load", type=Path, metavar="FILE", help="time nothing: report a file from --json")
     add("--counts", action="store_true", help="time nothing: print the Metal plan's counts")
     arguments = parser.parse_args()
+    if arguments.cpu:
+        mx.set_default_device(mx.Device(mx.cpu))
+    try:
+        backend = mlx_cholesky.backend()
+    except ValueError as error:  # a bad setting in the environment
+        parser.error(str(error))
+    if arguments.tune and (arguments.contenders or arguments.plot):
+        parser.error("--tune has its own contenders, and no plot")
+    if arguments.tune and backend == "cpu":
+        parser.error("--tune needs a GPU: the CPU stream does not run the Metal kernels")
     if (arguments.queue or 0) < 0:
         parser.error("--queue cannot be negative")
     if arguments.seconds is not None and not 0 < arguments.seconds < math.inf:
@@ -87,9 +100,11 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def measure(arguments: argparse.Namespace) -> Run:
-    names = arguments.suite or ([] if arguments.shapes else ["default"])
-    cases = [(name, case) for name in names for case in suite(name)]
-    cases += [("chosen shapes", case) for case in arguments.shapes]
+    names = arguments.suite or (
+        [] if arguments.shapes else ["tuning" if arguments.tune else "default"]
+    )
+    chosen = [(name, case) for name in names for case in cases(SUITES[name])]
+    chosen += [("chosen shapes", case) for case in arguments.shapes]
 
     rules = Rules(
         seconds=arguments.seconds or (GPU_SECONDS if on_gpu() else CPU_SECONDS),
@@ -99,22 +114,21 @@ def measure(arguments: argparse.Namespace) -> Run:
 
     start = perf_counter()
     print("Loading the contenders", file=sys.stderr, flush=True)
-    loaded, notes = contenders.load(
-        arguments.contenders or list(contenders.ON_CPU if arguments.cpu else contenders.NAMES)
+    everyone = list(contenders.ON_CPU if arguments.cpu else contenders.NAMES)
+    loaded, notes = (
+        (sweep.contenders(), [])
+        if arguments.tune
+        else contenders.load(arguments.contenders or everyone)
     )
-    versions = {
-        "mlx" if each.ours else each.name.removesuffix("-upper"): (
-            f"{each.library.version} ({each.library.device})"
-        )
-        for each in loaded
-    }
+    versions = contenders.versions(loaded)
     command = f"python {shlex.join(sys.argv)}"
-    run = Run(command, hardware(), mlx_cholesky.backend(), versions, notes, queue=rules.queue)
+    run = Run(command, hardware(), mlx_cholesky.backend(), versions, notes)
+    run.queue, run.sweep = rules.queue, arguments.tune
     print(f"Compiling, {perf_counter() - start:.1f} s so far", file=sys.stderr, flush=True)
-    timer = Timer(loaded, [case for _, case in cases], rules)
+    timer = Timer(loaded, [case for _, case in chosen], rules)
     measured: dict[Case, dict[str, Timing]] = {}  # suites overlap
-    for number, (name, case) in enumerate(cases, 1):
-        print(f"[{number}/{len(cases)}] {case}", end="", file=sys.stderr, flush=True)
+    for number, (name, case) in enumerate(chosen, 1):
+        print(f"[{number}/{len(chosen)}] {case}", end="", file=sys.stderr, flush=True)
         if case not in measured:
             measured[case] = timer.measure(case)
         row = Row(name, case, measured[case])
@@ -129,14 +143,12 @@ def measure(arguments: argparse.Namespace) -> Run:
 
 def main() -> int:
     arguments = parse_arguments()
-    if arguments.cpu:
-        mx.set_default_device(mx.Device(mx.cpu))
     if arguments.counts:
         print(counts.markdown())
         return 0
     run = Run.load(arguments.load) if arguments.load else measure(arguments)
-    text = report.markdown(run)
-    if not arguments.load:
+    text = report.markdown(run, sweep.markdown(run) if run.sweep else report.tables(run))
+    if not (arguments.load or run.sweep):
         text += f"\n{counts.markdown()}"
     print(text, flush=True)
     if arguments.markdown:

@@ -1,8 +1,8 @@
-"""What is timed: one operation at one shape, and the named suites of those."""
+"""What is timed: the named suites of cases, and the arithmetic in each."""
 
-import re
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from mlx_cholesky._cases import Case
 
 # The textbook count of operations for one matrix, from N and COLUMNS.
 FLOPS: dict[str, Callable[[int, int], float]] = {
@@ -11,10 +11,9 @@ FLOPS: dict[str, Callable[[int, int], float]] = {
     "cholesky_solve": lambda n, k: 2 * n**2 * k,
     "tri_inv": lambda n, k: n**3 / 3,
     "cholesky_inv": lambda n, k: 2 * n**3 / 3,
-    # A Gaussian's negative log likelihood, and its gradient in the covariance, through the factor.
     "likelihood": lambda n, k: n**3,
-    "gaussian_logpdf": lambda n, k: n**3,  # the same, by the function of that name
-    "solve_gradient": lambda n, k: 3 * n**2 * k,  # of |L^-1 B|^2 / 2, in L
+    "gaussian_logpdf": lambda n, k: n**3,
+    "solve_gradient": lambda n, k: 3 * n**2 * k,
     "cholesky_jitter": lambda n, k: n**3 / 3,
     "cholesky_logdet": lambda n, k: n,
     "cholesky_update": lambda n, k: 2 * n**2 * k,
@@ -22,54 +21,11 @@ FLOPS: dict[str, Callable[[int, int], float]] = {
     "triangularize": lambda n, k: 2 * min(n, k) ** 2 * (max(n, k) - min(n, k) / 3),
     "pivoted_cholesky": lambda n, k: min(n, k) ** 2 * (n - 2 * min(n, k) / 3),
 }
-OPERATIONS = tuple(FLOPS)
-# COLUMNS counts right-hand sides, or the columns added, taken or given. These are its defaults.
-ONE_COLUMN = (
-    "solve_triangular",
-    "cholesky_solve",
-    "solve_gradient",
-    "cholesky_update",
-    "cholesky_append",
-)
-N_COLUMNS = ("triangularize", "pivoted_cholesky")
 
 
-@dataclass(frozen=True)
-class Case:
-    operation: str
-    n: int
-    batch: int = 1
-    columns: int = 1
-
-    @classmethod
-    def parse(cls, text: str) -> "Case":
-        """Read [OPERATION:][BATCHx]N[/COLUMNS], as in 4096, 16x1024 or cholesky_solve:512/8."""
-        match = re.fullmatch(r"(?:(\w+):)?(?:([1-9]\d*)x)?([1-9]\d*)(?:/([1-9]\d*))?", text)
-        if not match:
-            raise ValueError(f"{text!r} is not of the form [OPERATION:][BATCHx]N[/COLUMNS]")
-        operation, batch, n, columns = match.groups()
-        operation = operation or "cholesky"
-        if operation not in OPERATIONS:
-            raise ValueError(f"{operation!r} is not one of {', '.join(OPERATIONS)}")
-        if columns and operation not in ONE_COLUMN + N_COLUMNS:
-            raise ValueError(f"{operation} has no right-hand sides")
-        columns = columns or (n if operation in N_COLUMNS else 1)
-        return cls(operation, int(n), int(batch or 1), int(columns))
-
-    def __str__(self) -> str:
-        operation = "" if self.operation == "cholesky" else f"{self.operation}:"
-        batch = "" if self.batch == 1 else f"{self.batch}x"
-        columns = f"/{self.columns}" if self.operation in ONE_COLUMN + N_COLUMNS else ""
-        return f"{operation}{batch}{self.n}{columns}"
-
-    @property
-    def batch_shape(self) -> tuple[int, ...]:
-        return () if self.batch == 1 else (self.batch,)
-
-    @property
-    def flops(self) -> float:
-        """The textbook count, whatever a contender really does."""
-        return self.batch * FLOPS[self.operation](self.n, self.columns)
+def flops(case: Case) -> float:
+    """The textbook count, whatever a contender really does."""
+    return case.batch * FLOPS[case.operation](case.n, case.columns)
 
 
 # Sizes rise within a suite, so that each time predicts the next.
@@ -96,6 +52,7 @@ SUITES = {
     "cliffs": """solve_triangular:8192/1 solve_triangular:8192/4 solve_triangular:8192/5
         solve_triangular:8192/32 solve_triangular:8192/33 20000x32 20000x33 20000x64 20000x65
         solve_triangular:20000x32/1 solve_triangular:20000x33/1""",
+    "tuning": "1024 2048 4096 8192 120x256 16x1024 4x2048",
     "cpu": """100000x6 4000x32 1000x64 120x256 2000 cholesky_update:2000/1
         pivoted_cholesky:2000/2000 solve_triangular:2000/1 solve_triangular:2000/2000""",
 }
@@ -117,7 +74,3 @@ PAIRS = [
         ("solve_triangular:20000x33/1", "solve_triangular:20000x32/1"),
     ]
 ]
-
-
-def suite(name: str) -> list[Case]:
-    return [Case.parse(text) for text in SUITES[name].split()]

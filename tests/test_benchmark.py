@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from matrices import BACKEND
+
 SCRIPT = Path(__file__).parent.parent / "benchmarks" / "run.py"
 SHAPES = [
     "130",
@@ -87,3 +89,24 @@ def test_a_broken_peer_and_a_slow_case_are_reported(benchmark_script, tmp_path, 
 
 def test_a_malformed_shape_is_refused(benchmark_script):
     assert "[OPERATION:][BATCHx]N" in benchmark_script("--shapes", "4x", status=2)
+
+
+@pytest.mark.skipif(BACKEND == "cpu", reason="needs the Metal kernels")
+def test_the_sweep_names_its_fastest_tuning(benchmark_script, tmp_path):
+    benchmark_script("--tune", "--shapes", "130", "--seconds", "0.001", "--json", "run.json")
+    run = json.loads((tmp_path / "run.json").read_text())
+    timings = run["rows"][0]["timings"]
+    assert len(timings) >= 12 and all(timing["ms"] > 0 for timing in timings.values())
+
+    best = "strip=128,left_looking_groups=0"
+    for name, timing in timings.items():
+        timing["ms"] = timing["queued_ms"] = 1 if name == best else 2
+    (tmp_path / "run.json").write_text(json.dumps(run))
+    output = benchmark_script("--load", "run.json")
+    assert "2.00 times the default's speed" in output
+    assert f'export MLX_CHOLESKY_TUNING="{best}"' in output
+
+
+@pytest.mark.skipif(BACKEND != "cpu", reason="the CPU stream has no tuning")
+def test_the_sweep_is_refused_without_kernels(benchmark_script):
+    assert "--tune needs a GPU" in benchmark_script("--tune", status=2)
