@@ -1,16 +1,12 @@
 #include "primitives/batching.h"
 
 #include <algorithm>
-#include <functional>
 #include <numeric>
-#include <sstream>
-#include <stdexcept>
 
 #include "gpu.h"
 #include "mlx/ops.h"
-#include "mlx/primitives.h"
-#include "mlx/utils.h"
 #include "primitives/parts.h"
+#include "primitives/shapes.h"
 
 namespace mlx_cholesky {
 namespace {
@@ -69,55 +65,16 @@ mx::array side_by_side(const Operand& x, const Reduction& r, mx::Stream s) {
   return mx::flatten(mx::transpose(padded(dense(x, s), rows + 2, 0, s), order, s), kept + 1, -1, s);
 }
 
-}  // namespace
-
-mx::Shape square_shape(const mx::array& a) {
-  if (a.shape(-1) != a.shape(-2)) {
-    std::ostringstream message;
-    message << "[mlx_cholesky] Expected square matrices. Received array with shape " << a.shape()
-            << ".";
-    throw std::invalid_argument(message.str());
-  }
-  return a.shape();
-}
-
-mx::Shape product_shape(const mx::array& a, const mx::array& b) {
-  if (a.shape(-1) != b.shape(-2)) {
-    std::ostringstream message;
-    message << "[mlx_cholesky] Matrices with shapes " << a.shape() << " and " << b.shape()
-            << " do not fit together.";
-    throw std::invalid_argument(message.str());
-  }
-  mx::Shape shape = mx::broadcast_shapes(batch_shape(a), batch_shape(b));
-  shape.push_back(a.shape(-2));
-  shape.push_back(b.shape(-1));
-
-  // Two modest views can broadcast to a size in bytes that wraps around, and is then allocated.
-  const double bytes =
-      std::accumulate(shape.begin(), shape.end(), 1.0 * a.itemsize(), std::multiplies<double>());
-  if (bytes >= 0x1p63) {
-    std::ostringstream message;
-    message << "[mlx_cholesky] Unable to allocate a result with shape " << shape << ".";
-    throw std::runtime_error(message.str());
-  }
-  return shape;
-}
-
-mx::Shape batch_shape(const mx::array& x) {
-  return {x.shape().begin(), x.shape().end() - 2};
-}
-
 // Beyond the axes that the kernels index, there is one node for each entry of the shortest axes.
 // Merging axes instead would copy the operands, which MLX cannot do on CUDA for so many strides.
-Arrays add_node(const std::shared_ptr<mx::Primitive>& primitive, const Arrays& inputs,
-                const std::vector<mx::Dtype>& dtypes) {
-  const std::vector<mx::Shape> shapes = primitive->output_shapes(inputs);
+Arrays add_in_parts(const std::shared_ptr<MatrixPrimitive>& node, const Arrays& inputs,
+                    const std::vector<mx::Dtype>& dtypes) {
+  const Shapes shapes = node->output_shapes(inputs);
   const mx::Shape& shape = shapes[0];
   const int ndim = static_cast<int>(shape.size());
-  if (ndim - 2 <= gpu::kMaxBatchAxes)
-    return mx::array::make_arrays(shapes, dtypes, primitive, inputs);
+  if (ndim - 2 <= gpu::kMaxBatchAxes) return mx::array::make_arrays(shapes, dtypes, node, inputs);
 
-  const mx::Stream s = primitive->stream();
+  const mx::Stream s = node->stream();
   const int axis =
       static_cast<int>(std::min_element(shape.begin(), shape.end() - 2) - shape.begin());
   std::vector<Arrays> parts(shapes.size());
@@ -127,7 +84,7 @@ Arrays add_node(const std::shared_ptr<mx::Primitive>& primitive, const Arrays& i
       const mx::array x = padded(input, ndim, 0, s);
       slices.push_back(mx::take(x, x.shape(axis) == 1 ? 0 : index, axis, s));
     }
-    const Arrays results = add_node(primitive, slices, dtypes);
+    const Arrays results = add_in_parts(node, slices, dtypes);
     for (size_t i = 0; i < parts.size(); ++i) parts[i].push_back(results[i]);
   }
   Arrays outputs;
@@ -138,22 +95,36 @@ Arrays add_node(const std::shared_ptr<mx::Primitive>& primitive, const Arrays& i
   return outputs;
 }
 
-mx::array add_node(const std::shared_ptr<mx::Primitive>& primitive, const Arrays& inputs) {
-  return add_node(primitive, inputs, {inputs[0].dtype()})[0];
-}
+}  // namespace
 
-mx::array sum_like(const mx::array& x, const mx::array& primal, mx::Stream s) {
-  const Reduction r = reduction(x.shape(), primal);
-  return r.summed.empty() ? x : restore_axes(mx::sum(x, r.summed, /*keepdims=*/false, s), r, s);
+Arrays add_node(const std::shared_ptr<MatrixPrimitive>& node, const Arrays& inputs,
+                const std::vector<mx::Dtype>& constants) {
+  const mx::Dtype dtype = inputs[0].dtype();
+  for (const mx::array& x : inputs) {
+    if (x.dtype() != dtype || (dtype != mx::float32 && dtype != mx::float64) || x.ndim() < 2) {
+      refuse_operands(node->name(),
+                      " takes matrices that are all float32 or all float64. Received ", x.dtype(),
+                      " with shape ", x.shape(), ".");
+    }
+  }
+  std::vector<mx::Dtype> dtypes{dtype};
+  for (mx::Dtype constant : constants) dtypes.push_back(constant);
+  return add_in_parts(node, inputs, dtypes);
 }
 
 // A_0 B_0 + A_1 B_1 + ... = [A_0 A_1 ...] [B_0^T B_1^T ...]^T
-mx::array multiply_like(const Operand& a, const Operand& b, const Operand& primal, mx::Stream s) {
-  const Reduction r = reduction(product_shape(a.values, b.values), primal.values);
-  if (r.summed.empty()) return multiply(a, b, primal.part, s);
+std::pair<Operand, Operand> merge_like(const Operand& a, const Operand& b, const mx::array& primal,
+                                       mx::Stream s) {
+  const Reduction r = reduction(product_shape(a.values, b.values), primal);
+  if (r.summed.empty()) return {a, b};
   const auto wide = side_by_side(a, r, s);
   const auto tall = transposed(side_by_side(transposed(b, s), r, s), s);
-  return restore_axes(multiply({wide}, {tall}, primal.part, s), r, s);
+  return {{restore_axes(wide, r, s)}, {restore_axes(tall, r, s)}};
+}
+
+mx::array multiply_like(const Operand& a, const Operand& b, const Operand& primal, mx::Stream s) {
+  const auto [left, right] = merge_like(a, b, primal.values, s);
+  return multiply(left, right, primal.part, s);
 }
 
 Aligned align_mapped_axes(const Arrays& inputs, const std::vector<int>& axes, mx::Stream s) {

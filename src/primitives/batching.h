@@ -1,33 +1,28 @@
-// Batch axes: broadcasting them, summing gradients over them, and adding one under vmap.
+// Batch axes: broadcasting them, summing products over them, and adding one under vmap.
 //
 // The primitives broadcast for themselves. A Broadcast node in front of them would cost nothing on
 // the way forward, but its gradient would be one whole matrix for every batch entry.
 #pragma once
 
 #include <memory>
+#include <utility>
 #include <vector>
 
-#include "primitives/primitives.h"
+#include "primitives/matrix_primitive.h"
 
 namespace mlx_cholesky {
 
-// The shapes of a square `a`, and of A B. Both refuse operands that do not fit: a function compiled
-// without shapes is validated only once, and these are all that later calls pass through.
-mx::Shape square_shape(const mx::array& a);
-mx::Shape product_shape(const mx::array& a, const mx::array& b);
+// Applies a primitive to inputs of one type, with any number of batch axes. Its first output is a
+// batch of matrices of that type. `constants` has the types of any others.
+Arrays add_node(const std::shared_ptr<MatrixPrimitive>& node, const Arrays& inputs,
+                const std::vector<mx::Dtype>& constants = {});
 
-mx::Shape batch_shape(const mx::array& x);
+// Two operands whose product is sum_like(A B, primal), without a product for each batch entry.
+// Where `primal` was broadcast, neither `a` nor `b` may be.
+std::pair<Operand, Operand> merge_like(const Operand& a, const Operand& b, const mx::array& primal,
+                                       mx::Stream s);
 
-// Applies a primitive, whose first output is a batch of matrices, to inputs with any number of
-// batch axes. The second form is for one output of the inputs' type.
-Arrays add_node(const std::shared_ptr<mx::Primitive>& primitive, const Arrays& inputs,
-                const std::vector<mx::Dtype>& dtypes);
-mx::array add_node(const std::shared_ptr<mx::Primitive>& primitive, const Arrays& inputs);
-
-// Sums `x` over the axes along which `primal` was broadcast.
-mx::array sum_like(const mx::array& x, const mx::array& primal, mx::Stream s);
-
-// sum_like(multiply(a, b, primal.part), primal.values), without a product for each batch entry.
+// The part of that product which `primal` names.
 mx::array multiply_like(const Operand& a, const Operand& b, const Operand& primal, mx::Stream s);
 
 struct Aligned {

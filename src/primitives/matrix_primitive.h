@@ -1,18 +1,15 @@
-// What the four primitives share: the choice between the GPU and LAPACK.
+// The choice between the GPU and LAPACK.
 #pragma once
 
-#include <utility>
-#include <vector>
-
 #include "gpu.h"
-#include "mlx/primitives.h"
-#include "primitives/primitives.h"
+#include "primitives/base_primitive.h"
 
 namespace mlx_cholesky {
 
-class MatrixPrimitive : public mx::Primitive {
+// Its eval_gpu may call only gpu.h, because plans are rehearsed through it, without memory.
+class MatrixPrimitive : public BasePrimitive {
  public:
-  using Primitive::Primitive;
+  using BasePrimitive::BasePrimitive;
 
   void eval_cpu(const Arrays& inputs, Arrays& outputs) final {
     if (gpu::emulated() && outputs[0].dtype() == mx::float32) {
@@ -23,9 +20,6 @@ class MatrixPrimitive : public mx::Primitive {
   }
 
  protected:
-  // The outputs of vmap, and the mapped axis of each.
-  using Mapped = std::pair<Arrays, std::vector<int>>;
-
   virtual void eval_lapack(const Arrays& inputs, Arrays& outputs) = 0;
 };
 

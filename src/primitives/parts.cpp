@@ -1,21 +1,119 @@
 #include "primitives/parts.h"
 
-#include <numeric>
+#include <memory>
 #include <vector>
 
+#include "mlx/allocator.h"
 #include "mlx/ops.h"
+#include "primitives/base_primitive.h"
+#include "primitives/shapes.h"
+#include "primitives/sums.h"
 
 namespace mlx_cholesky {
 namespace {
 
-// A column that numbers the rows of `x`. mx::arange would record its length, so count along a
-// reduction of `x` instead, of which only the shape matters.
-mx::array row_numbers(const mx::array& x, mx::Stream s) {
-  std::vector<int> other_axes(x.ndim() - 1);
-  std::iota(other_axes.begin(), other_axes.end(), 0);
-  const auto line = mx::any(mx::stop_gradient(x, s), other_axes, /*keepdims=*/false, s);
-  const auto ones = mx::full_like(line, mx::array(1), mx::int32, s);
-  return mx::expand_dims(mx::cumsum(ones, 0, /*reverse=*/false, /*inclusive=*/true, s), 1, s);
+// mx::arange, with the length taken from the input's rows in place of being recorded.
+class RowNumbers : public mx::Primitive {
+ public:
+  using Primitive::Primitive;
+
+  const char* name() const override { return "RowNumbers"; }
+
+  bool is_equivalent(const Primitive&) const override { return true; }
+
+  Shapes output_shapes(const Arrays& inputs) override { return {{inputs[0].shape(-2), 1}}; }
+
+  void eval_cpu(const Arrays& inputs, Arrays& outputs) override { eval_gpu(inputs, outputs); }
+
+  void eval_gpu(const Arrays&, Arrays& outputs) override {
+    evaluate_like(mx::arange(outputs[0].shape(0), stream()), {}, outputs);
+  }
+
+  std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
+                                           const std::vector<int>& axes) override {
+    const mx::array x = axes[0] < 0 ? inputs[0] : mx::moveaxis(inputs[0], axes[0], 0, stream());
+    return {{row_numbers(x, stream())}, {-1}};
+  }
+};
+
+// mx::diagonal copies, records sizes, and has no second derivative in forward mode.
+class Diagonal : public PlainPrimitive {
+ public:
+  using PlainPrimitive::PlainPrimitive;
+
+  const char* name() const override { return "DiagonalView"; }
+
+  bool is_equivalent(const Primitive&) const override { return true; }
+
+ private:
+  void evaluate(const Arrays& inputs, Arrays& outputs) override {
+    const mx::array& x = inputs[0];
+    if (x.size() == 0) return outputs[0].set_data(mx::allocator::malloc(0));
+    if (x.shape(-1) == 1) return outputs[0].copy_shared_buffer(x);
+    mx::Strides strides = x.strides();
+    strides[x.ndim() - 2] += strides.back();
+    outputs[0].copy_shared_buffer(x, strides, {false, false, false}, x.data_size());
+  }
+
+  Shapes result_shapes(const Arrays& inputs) const override {
+    mx::Shape shape = square_shape(inputs[0]);
+    check_size(shape);
+    shape.back() = 1;
+    return {shape};
+  }
+
+  Arrays apply(const Arrays& inputs) const override { return {diagonal(inputs[0], stream())}; }
+
+  mx::array push_forward(const Arrays&, const Arrays&, const Derivatives& tangents) const override {
+    return diagonal(*tangents[0], stream());
+  }
+
+  Derivatives pull_back(const Arrays&, const Arrays&, const mx::array& cotangent,
+                        const std::vector<bool>&) const override {
+    return {diagonal_matrix(cotangent, stream())};
+  }
+};
+
+// The inputs are those of mx::where, and all of one shape: the mask, the values and zeros.
+class Keep : public PlainPrimitive {
+ public:
+  using PlainPrimitive::PlainPrimitive;
+
+  const char* name() const override { return "Keep"; }
+
+ private:
+  void evaluate(const Arrays& inputs, Arrays& outputs) override {
+    evaluate_like(mx::where(inputs[0], inputs[2], inputs[2], stream()), inputs, outputs);
+  }
+
+  Shapes result_shapes(const Arrays& inputs) const override {
+    for (const mx::array& x : inputs) check_fit(x.shape() == inputs[1].shape(), x, inputs[1]);
+    return {inputs[1].shape()};
+  }
+
+  Arrays apply(const Arrays& inputs) const override {
+    return {keep(inputs[0], inputs[1], stream())};
+  }
+
+  bool is_constant(size_t input) const override { return input != 1; }
+
+  mx::array push_forward(const Arrays& primals, const Arrays&,
+                         const Derivatives& tangents) const override {
+    return keep(primals[0], *tangents[1], stream());
+  }
+
+  Derivatives pull_back(const Arrays& primals, const Arrays&, const mx::array& cotangent,
+                        const std::vector<bool>&) const override {
+    return {std::nullopt, keep(primals[0], cotangent, stream())};
+  }
+};
+
+using Comparison = mx::array (*)(const mx::array&, const mx::array&, mx::StreamOrDevice);
+
+// A square mask, which compares the number of each entry's row with that of its column.
+mx::array square_mask(Comparison compare, const mx::array& x, mx::Stream s) {
+  const auto rows = row_numbers(x, s);
+  return compare(rows, transposed(rows, s), s);
 }
 
 }  // namespace
@@ -29,19 +127,42 @@ Operand transposed(const Operand& x, mx::Stream s) {
   return {transposed(x.values, s), x.part == Part::kFull ? Part::kFull : opposite};
 }
 
-// A select, not a product with a mask: zero times NaN is NaN.
+mx::array diagonal(const mx::array& x, mx::Stream s) {
+  return make_node(std::make_shared<Diagonal>(s), {x}, x.dtype());
+}
+
+// Where the size may be recorded, the numbers need not wait for `x`, nor hold on to its buffer.
+mx::array row_numbers(const mx::array& x, mx::Stream s) {
+  if (!is_shapeless(x, s)) return mx::expand_dims(mx::arange(x.shape(-2), s), 1, s);
+  return {{x.shape(-2), 1}, mx::int32, std::make_shared<RowNumbers>(s), {mx::stop_gradient(x, s)}};
+}
+
+mx::array keep(const mx::array& mask, const mx::array& x, mx::Stream s) {
+  const auto values = spread(x, mask, s);
+  const Arrays others =
+      mx::broadcast_arrays({mx::stop_gradient(mask, s), mx::array(0.0, x.dtype()), values}, s);
+  return make_node(std::make_shared<Keep>(s), {others[0], values, others[1]}, x.dtype());
+}
+
+mx::array diagonal_matrix(const mx::array& column, mx::Stream s) {
+  return keep(square_mask(mx::equal, column, s), column, s);
+}
+
 mx::array dense(const Operand& x, mx::Stream s) {
   if (x.part == Part::kFull) return x.values;
-  const auto rows = row_numbers(x.values, s);
-  const auto lower = mx::greater_equal(rows, transposed(rows, s), s);
-  const auto inside = x.part == Part::kLower ? lower : transposed(lower, s);
-  return mx::where(inside, x.values, mx::array(0, x.values.dtype()), s);
+  const Comparison inside = x.part == Part::kLower ? mx::greater_equal : mx::less_equal;
+  return keep(square_mask(inside, x.values, s), x.values, s);
+}
+
+mx::array off_diagonal(const Operand& x, mx::Stream s) {
+  const Comparison inside = x.part == Part::kLower ? mx::greater : mx::less;
+  return keep(square_mask(inside, x.values, s), x.values, s);
 }
 
 Operand lower_half(const mx::array& x, mx::Stream s) {
-  const auto rows = row_numbers(x, s);
-  return {mx::where(mx::equal(rows, transposed(rows, s), s), scaled(x, 0.5, s), x, s),
-          Part::kLower};
+  const auto weights = mx::where(square_mask(mx::equal, x, s), mx::array(0.5, x.dtype()),
+                                 mx::array(1.0, x.dtype()), s);
+  return {mx::multiply(x, weights, s), Part::kLower};
 }
 
 mx::array scaled(const mx::array& x, double factor, mx::Stream s) {

@@ -1,12 +1,13 @@
-// The four primitives under every public function, as functions that add a node to MLX's graph.
+// The primitives under every public function, as functions that add a node to MLX's graph.
 //
-// The set is closed under differentiation: each derivative is written with these four and with
-// elementwise operations. So transformations nest to any depth, and no product goes through
-// mx::matmul, which may round its operands to TF32.
+// The set is closed under differentiation: each derivative is written with these, with parts.h and
+// sums.h, and with elementwise operations. So transformations nest to any depth, and no product
+// goes through mx::matmul, which may round its operands to TF32.
 //
 // Operands are stacks of matrices of one floating-point type, and their batch axes broadcast.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "mlx/array.h"
@@ -28,13 +29,38 @@ struct Operand {
 // L L^T = A, from A's lower triangle. Returns {L}, or {L, info}.
 Arrays factor(const mx::array& a, bool with_info, mx::Stream s);
 
-// A^-1 B, for a triangular A.
+// L L^T = A + added I, where `added` is the first of 0, jitter, 10 jitter, ... that succeeds.
+// `jitter` is (..., 1, 1), and `tries` does not count the 0. Returns {L, added}.
+Arrays factor_with_jitter(const mx::array& a, const mx::array& jitter, int tries, mx::Stream s);
+
+// F F^T ~ A, with diagonal pivoting. A negative `tol` means the default rule. Returns
+// {F, pivots, rank}.
+Arrays factor_with_pivots(const mx::array& a, int max_rank, double tol, mx::Stream s);
+
+// The lower R with R R^T = L L^T + V V^T, or L L^T - V V^T. A missing L is zero.
+mx::array update(const std::optional<mx::array>& l, const mx::array& v, bool downdate,
+                 mx::Stream s);
+
+// A^-1 B, for a triangular A. The second form takes A's diagonal to be ones.
 mx::array solve(const Operand& a, const mx::array& b, mx::Stream s);
+mx::array solve_unit(const Operand& a, const mx::array& b, mx::Stream s);
 
 // L^-1, where L is the lower triangle of `l`.
 mx::array invert(const mx::array& l, mx::Stream s);
 
 // The named part of A B, with zeros elsewhere.
 mx::array multiply(const Operand& a, const Operand& b, Part result, mx::Stream s);
+
+// The named part, which is not kUpper, of S + sign A B. It takes over S's buffer if nothing else
+// needs that.
+mx::array add_product(const mx::array& addend, int sign, const Operand& a, const Operand& b,
+                      Part result, mx::Stream s);
+
+// log det (L L^T), as (..., 1, 1).
+mx::array log_determinant(const mx::array& l, mx::Stream s);
+
+// The logarithm of the normal density at the columns `x`, as (..., 1, 1). `mean` has one row or n.
+mx::array log_density(const mx::array& x, const mx::array& mean, const mx::array& cov,
+                      mx::Stream s);
 
 }  // namespace mlx_cholesky

@@ -1,79 +1,111 @@
-// C = A B at full precision, skipping the work that triangular operands and results make zero.
+// C = A B and C = S + sign A B at full precision, skipping the work that triangular operands and
+// results make zero.
 #include <memory>
 
 #include "cpu/cpu.h"
 #include "mlx/ops.h"
 #include "primitives/batching.h"
-#include "primitives/matrix_primitive.h"
 #include "primitives/parts.h"
+#include "primitives/shapes.h"
+#include "primitives/sums.h"
 
 namespace mlx_cholesky {
 namespace {
 
+// The inputs are A, B and perhaps S. Without S, the sign is 1.
 class Product : public MatrixPrimitive {
  public:
-  Product(mx::Stream stream, Part a_part, Part b_part, Part c_part)
-      : MatrixPrimitive(stream), a_part_(a_part), b_part_(b_part), c_part_(c_part) {}
+  Product(mx::Stream stream, int sign, Part a_part, Part b_part, Part c_part)
+      : MatrixPrimitive(stream), sign_(sign), a_part_(a_part), b_part_(b_part), c_part_(c_part) {}
 
   const char* name() const override { return "TriangularProduct"; }
 
   bool is_equivalent(const Primitive& other) const override {
     const auto& that = static_cast<const Product&>(other);
-    return a_part_ == that.a_part_ && b_part_ == that.b_part_ && c_part_ == that.c_part_;
-  }
-
-  std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
-    return {product_shape(inputs[0], inputs[1])};
+    return sign_ == that.sign_ && a_part_ == that.a_part_ && b_part_ == that.b_part_ &&
+           c_part_ == that.c_part_;
   }
 
   void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
-    gpu::multiply(inputs[0], a_part_, inputs[1], b_part_, outputs[0], c_part_, stream());
+    evaluate(inputs, outputs[0], gpu::multiply, gpu::add_product);
   }
+
+ private:
+  static bool has_addend(const Arrays& inputs) { return inputs.size() == 3; }
 
   void eval_lapack(const Arrays& inputs, Arrays& outputs) override {
-    cpu::multiply(inputs[0], a_part_, inputs[1], b_part_, outputs[0], c_part_, stream());
+    evaluate(inputs, outputs[0], cpu::multiply, cpu::add_product);
   }
 
-  // dC = dA B + A dB
-  Arrays jvp(const Arrays& primals, const Arrays& tangents,
-             const std::vector<int>& argnums) override {
-    Arrays terms;
-    for (size_t i = 0; i < argnums.size(); ++i) {
-      Arrays operands = primals;
-      operands[argnums[i]] = tangents[i];
-      terms.push_back(apply(operands));
+  void evaluate(const Arrays& inputs, mx::array& c, decltype(cpu::multiply)* multiply,
+                decltype(cpu::add_product)* add_product) {
+    if (has_addend(inputs)) {
+      add_product(inputs[2], sign_, inputs[0], a_part_, inputs[1], b_part_, c, c_part_, stream());
+    } else {
+      multiply(inputs[0], a_part_, inputs[1], b_part_, c, c_part_, stream());
     }
-    if (terms.empty()) return {mx::zeros_like(apply(primals), stream())};
-    return {terms.size() == 1 ? terms[0] : mx::add(terms[0], terms[1], stream())};
   }
 
-  // A' is A's part of G B^T, and B' is B's part of A^T G. G is C's part of C'; where C is mirrored,
-  // each entry below the diagonal also collects the cotangent of its image.
-  Arrays vjp(const Arrays& primals, const Arrays& cotangents, const std::vector<int>& argnums,
-             const Arrays&) override {
+  Shapes result_shapes(const Arrays& inputs) const override {
+    const mx::array &a = inputs[0], &b = inputs[1];
+    const int rows = a.shape(-2), columns = b.shape(-1);
+    if (a_part_ != Part::kFull) square_shape(a);
+    if (b_part_ != Part::kFull) square_shape(b);
+    check_fit(a.shape(-1) == b.shape(-2) && (c_part_ == Part::kFull || rows == columns), a, b);
+    if (has_addend(inputs)) {
+      check_fit(inputs[2].shape(-2) == rows, inputs[2], a);
+      check_fit(inputs[2].shape(-1) == columns, inputs[2], b);
+    }
+    return {stack_shape(inputs, rows, columns)};
+  }
+
+  mx::array onto(const std::optional<mx::array>& addend, const mx::array& a,
+                 const mx::array& b) const {
+    return addend ? add_product(*addend, sign_, {a, a_part_}, {b, b_part_}, c_part_, stream())
+                  : multiply({a, a_part_}, {b, b_part_}, c_part_, stream());
+  }
+
+  Arrays apply(const Arrays& inputs) const override {
+    const auto addend = has_addend(inputs) ? std::optional(inputs[2]) : std::nullopt;
+    return {onto(addend, inputs[0], inputs[1])};
+  }
+
+  // dC = dS + sign (dA B + A dB)
+  mx::array push_forward(const Arrays& primals, const Arrays& outputs,
+                         const Derivatives& tangents) const override {
+    const mx::Stream s = stream();
+    std::optional<mx::array> sum;
+    if (has_addend(primals)) sum = tangents[2] ? *tangents[2] : mx::zeros_like(primals[2], s);
+    if (tangents[0]) sum = onto(sum, *tangents[0], primals[1]);
+    if (tangents[1]) sum = onto(sum, primals[0], *tangents[1]);
+    if (tangents[0] || tangents[1]) return *sum;
+
+    const auto part = c_part_ == Part::kMirrored ? plus_transpose(dense(lower_half(*sum, s), s), s)
+                                                 : dense({*sum, c_part_}, s);
+    return spread(part, outputs[0], s);
+  }
+
+  // S' is G, A' is A's part of sign G B^T, and B' is B's part of sign A^T G. G is C's part of C';
+  // where C is mirrored, each entry below the diagonal also collects the cotangent of its image.
+  Derivatives pull_back(const Arrays& primals, const Arrays&, const mx::array& cotangent,
+                        const std::vector<bool>& wanted) const override {
     const mx::Stream s = stream();
     const Operand a{primals[0], a_part_};
     const Operand b{primals[1], b_part_};
-    const Operand g = c_part_ == Part::kMirrored ? lower_half(plus_transpose(cotangents[0], s), s)
-                                                 : Operand{cotangents[0], c_part_};
-    Arrays gradients;
-    for (int argnum : argnums) {
-      gradients.push_back(argnum == 0 ? multiply_like(g, transposed(b, s), a, s)
-                                      : multiply_like(transposed(a, s), g, b, s));
+    const Operand g = c_part_ == Part::kMirrored ? lower_half(plus_transpose(cotangent, s), s)
+                                                 : Operand{cotangent, c_part_};
+    const Operand h{sum_to(g.values, product_shape(a.values, b.values), s), g.part};
+    const auto with_sign = [&](const mx::array& x) { return sign_ < 0 ? mx::negative(x, s) : x; };
+    Derivatives gradients(primals.size());
+    if (wanted[0]) gradients[0] = with_sign(multiply_like(h, transposed(b, s), a, s));
+    if (wanted[1]) gradients[1] = with_sign(multiply_like(transposed(a, s), h, b, s));
+    if (has_addend(primals) && wanted[2]) {
+      gradients[2] = dense({sum_like(g.values, primals[2], s), g.part}, s);
     }
     return gradients;
   }
 
-  Mapped vmap(const Arrays& inputs, const std::vector<int>& axes) override {
-    const auto [aligned, axis] = align_mapped_axes(inputs, axes, stream());
-    return {{apply(aligned)}, {axis}};
-  }
-
- private:
-  mx::array apply(const Arrays& operands) {
-    return multiply({operands[0], a_part_}, {operands[1], b_part_}, c_part_, stream());
-  }
-
+  int sign_;
   Part a_part_;
   Part b_part_;
   Part c_part_;
@@ -85,7 +117,13 @@ mx::array multiply(const Operand& a, const Operand& b, Part result, mx::Stream s
   if (result == Part::kUpper) {
     return transposed(multiply(transposed(b, s), transposed(a, s), Part::kLower, s), s);
   }
-  return add_node(std::make_shared<Product>(s, a.part, b.part, result), {a.values, b.values});
+  return add_node(std::make_shared<Product>(s, 1, a.part, b.part, result), {a.values, b.values})[0];
+}
+
+mx::array add_product(const mx::array& addend, int sign, const Operand& a, const Operand& b,
+                      Part result, mx::Stream s) {
+  const auto node = std::make_shared<Product>(s, sign, a.part, b.part, result);
+  return add_node(node, {a.values, b.values, addend})[0];
 }
 
 }  // namespace mlx_cholesky

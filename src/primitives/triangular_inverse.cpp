@@ -4,8 +4,8 @@
 #include "cpu/cpu.h"
 #include "mlx/ops.h"
 #include "primitives/batching.h"
-#include "primitives/matrix_primitive.h"
 #include "primitives/parts.h"
+#include "primitives/shapes.h"
 
 namespace mlx_cholesky {
 namespace {
@@ -25,42 +25,37 @@ class TriangularInverse : public MatrixPrimitive {
 
   bool is_equivalent(const Primitive&) const override { return true; }
 
-  std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
-    return {square_shape(inputs[0])};
-  }
-
   void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
     gpu::invert(inputs[0], outputs[0], stream());
   }
 
+ private:
   void eval_lapack(const Arrays& inputs, Arrays& outputs) override {
     cpu::invert(inputs[0], outputs[0], stream());
   }
 
+  Shapes result_shapes(const Arrays& inputs) const override { return {square_shape(inputs[0])}; }
+
+  Arrays apply(const Arrays& inputs) const override { return {invert(inputs[0], stream())}; }
+
   // dW = -W dL W
-  Arrays jvp(const Arrays& primals, const Arrays& tangents, const std::vector<int>&) override {
-    const mx::Stream s = stream();
-    if (tangents.empty()) return {mx::zeros_like(primals[0], s)};
-    return {negated_sandwich({invert(primals[0], s), Part::kLower}, tangents[0], s)};
+  mx::array push_forward(const Arrays&, const Arrays& outputs,
+                         const Derivatives& tangents) const override {
+    return negated_sandwich({outputs[0], Part::kLower}, *tangents[0], stream());
   }
 
   // L' is the lower triangle of -W^T W' W^T.
-  Arrays vjp(const Arrays&, const Arrays& cotangents, const std::vector<int>&,
-             const Arrays& outputs) override {
+  Derivatives pull_back(const Arrays&, const Arrays& outputs, const mx::array& cotangent,
+                        const std::vector<bool>&) const override {
     const mx::Stream s = stream();
-    return {negated_sandwich({transposed(outputs[0], s), Part::kUpper}, cotangents[0], s)};
-  }
-
-  Mapped vmap(const Arrays& inputs, const std::vector<int>& axes) override {
-    const auto [aligned, axis] = align_mapped_axes(inputs, axes, stream());
-    return {{invert(aligned[0], stream())}, {axis}};
+    return {negated_sandwich({transposed(outputs[0], s), Part::kUpper}, cotangent, s)};
   }
 };
 
 }  // namespace
 
 mx::array invert(const mx::array& l, mx::Stream s) {
-  return add_node(std::make_shared<TriangularInverse>(s), {l});
+  return add_node(std::make_shared<TriangularInverse>(s), {l})[0];
 }
 
 }  // namespace mlx_cholesky

@@ -4,80 +4,96 @@
 #include "cpu/cpu.h"
 #include "mlx/ops.h"
 #include "primitives/batching.h"
-#include "primitives/matrix_primitive.h"
 #include "primitives/parts.h"
+#include "primitives/shapes.h"
+#include "primitives/sums.h"
 
 namespace mlx_cholesky {
 namespace {
 
 class TriangularSolve : public MatrixPrimitive {
  public:
-  TriangularSolve(mx::Stream stream, Part triangle)
-      : MatrixPrimitive(stream), triangle_(triangle) {}
+  TriangularSolve(mx::Stream stream, Part triangle, bool unit_diagonal)
+      : MatrixPrimitive(stream), triangle_(triangle), unit_diagonal_(unit_diagonal) {}
 
   const char* name() const override { return "TriangularSolve"; }
 
   bool is_equivalent(const Primitive& other) const override {
-    return triangle_ == static_cast<const TriangularSolve&>(other).triangle_;
+    const auto& that = static_cast<const TriangularSolve&>(other);
+    return triangle_ == that.triangle_ && unit_diagonal_ == that.unit_diagonal_;
   }
 
-  std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
+  void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
+    gpu::solve(inputs[0], triangle_, unit_diagonal_, inputs[1], outputs[0], stream());
+  }
+
+ private:
+  void eval_lapack(const Arrays& inputs, Arrays& outputs) override {
+    cpu::solve(inputs[0], triangle_, unit_diagonal_, inputs[1], outputs[0], stream());
+  }
+
+  Shapes result_shapes(const Arrays& inputs) const override {
     square_shape(inputs[0]);
     return {product_shape(inputs[0], inputs[1])};
   }
 
-  void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
-    gpu::solve(inputs[0], triangle_, inputs[1], outputs[0], stream());
+  mx::array substitute(const Operand& a, const mx::array& b) const {
+    return unit_diagonal_ ? solve_unit(a, b, stream()) : solve(a, b, stream());
   }
 
-  void eval_lapack(const Arrays& inputs, Arrays& outputs) override {
-    cpu::solve(inputs[0], triangle_, inputs[1], outputs[0], stream());
+  // A derivative for A, without the diagonal if that is not read.
+  mx::array as_read(const mx::array& x) const {
+    return unit_diagonal_ ? off_diagonal({x, triangle_}, stream()) : x;
+  }
+
+  Arrays apply(const Arrays& inputs) const override {
+    return {substitute({inputs[0], triangle_}, inputs[1])};
   }
 
   // dX = A^-1 (dB - dA X)
-  Arrays jvp(const Arrays& primals, const Arrays& tangents,
-             const std::vector<int>& argnums) override {
+  mx::array push_forward(const Arrays& primals, const Arrays& outputs,
+                         const Derivatives& tangents) const override {
     const mx::Stream s = stream();
     const Operand a{primals[0], triangle_};
-    const auto x = solve(a, primals[1], s);
-    Arrays terms;
-    for (size_t i = 0; i < argnums.size(); ++i) {
-      terms.push_back(argnums[i] == 0
-                          ? multiply({tangents[i], triangle_}, {mx::negative(x, s)}, Part::kFull, s)
-                          : tangents[i]);
-    }
-    if (terms.empty()) return {mx::zeros_like(x, s)};
-    return {solve(a, terms.size() == 1 ? terms[0] : mx::add(terms[0], terms[1], s), s)};
+    if (!tangents[0]) return substitute(a, *tangents[1]);
+    const Operand da{as_read(*tangents[0]), triangle_};
+    return substitute(a, tangents[1]
+                             ? add_product(*tangents[1], -1, da, {outputs[0]}, Part::kFull, s)
+                             : multiply(da, {mx::negative(outputs[0], s)}, Part::kFull, s));
   }
 
   // B' = A^-T X', and A' is A's triangle of -B' X^T.
-  Arrays vjp(const Arrays& primals, const Arrays& cotangents, const std::vector<int>& argnums,
-             const Arrays& outputs) override {
+  Derivatives pull_back(const Arrays& primals, const Arrays& outputs, const mx::array& cotangent,
+                        const std::vector<bool>& wanted) const override {
     const mx::Stream s = stream();
     const Operand a{primals[0], triangle_};
-    const auto y = solve(transposed(a, s), cotangents[0], s);
-    Arrays gradients;
-    for (int argnum : argnums) {
-      gradients.push_back(
-          argnum == 0 ? multiply_like({mx::negative(y, s)}, {transposed(outputs[0], s)}, a, s)
-                      : sum_like(y, primals[1], s));
+    const auto y = substitute(transposed(a, s), cotangent);
+    Derivatives gradients(2);
+    if (wanted[0]) {
+      // The sign goes on whichever is smaller: the right-hand sides or the matrices.
+      const Operand xt{transposed(outputs[0], s)};
+      gradients[0] =
+          as_read(y.size() < a.values.size() ? multiply_like({mx::negative(y, s)}, xt, a, s)
+                                             : mx::negative(multiply_like({y}, xt, a, s), s));
     }
+    if (wanted[1]) gradients[1] = sum_like(y, primals[1], s);
     return gradients;
   }
 
-  Mapped vmap(const Arrays& inputs, const std::vector<int>& axes) override {
-    const auto [aligned, axis] = align_mapped_axes(inputs, axes, stream());
-    return {{solve({aligned[0], triangle_}, aligned[1], stream())}, {axis}};
-  }
-
- private:
   Part triangle_;
+  bool unit_diagonal_;
 };
 
 }  // namespace
 
 mx::array solve(const Operand& a, const mx::array& b, mx::Stream s) {
-  return add_node(std::make_shared<TriangularSolve>(s, a.part), {a.values, b});
+  const auto node = std::make_shared<TriangularSolve>(s, a.part, /*unit_diagonal=*/false);
+  return add_node(node, {a.values, b})[0];
+}
+
+mx::array solve_unit(const Operand& a, const mx::array& b, mx::Stream s) {
+  const auto node = std::make_shared<TriangularSolve>(s, a.part, /*unit_diagonal=*/true);
+  return add_node(node, {a.values, b})[0];
 }
 
 }  // namespace mlx_cholesky

@@ -1,0 +1,46 @@
+// One number for each matrix: the log-determinant and the normal log-density.
+#include "mlx/ops.h"
+#include "ops/checks.h"
+#include "primitives/shapes.h"
+
+namespace mlx_cholesky {
+namespace {
+
+// Vectors as matrices of one column, and a scalar as a matrix of one entry.
+mx::array as_columns(const mx::array& x, mx::Dtype dtype, mx::Stream s) {
+  const auto cast = mx::astype(x, dtype, s);
+  return x.ndim() == 0 ? mx::expand_dims(cast, {0, 1}, s) : mx::expand_dims(cast, -1, s);
+}
+
+}  // namespace
+
+mx::array cholesky_logdet(const mx::array& l, mx::Stream s) {
+  check_matrix("cholesky_logdet", "Determinants are", l, s);
+  return mx::squeeze(log_determinant(l, s), {-2, -1}, s);
+}
+
+mx::array gaussian_logpdf(const mx::array& x, const ArrayOrNumber& mean, const mx::array& cov,
+                          mx::Stream s) {
+  constexpr std::string_view op = "gaussian_logpdf";
+  check_matrix(op, "Densities are", cov, s);
+  const int n = cov.shape(-1);
+  if (x.ndim() == 0 || x.shape(-1) != n) {
+    refuse(op, "x must have shape (..., n), where cov with shape ", cov.shape(),
+           " has n rows. Received array with shape ", x.shape(), ".");
+  }
+  const auto* given = std::get_if<mx::array>(&mean);
+  if (given && given->ndim() > 0 && given->shape(-1) != 1 && given->shape(-1) != n) {
+    refuse(op, "mean must broadcast against x with shape ", x.shape(),
+           ". Received array with shape ", given->shape(), ".");
+  }
+  const mx::Dtype dtype = common_dtype(op, {cov, x, given ? *given : x}, s);
+  const auto points = as_columns(x, dtype, s);
+  const auto means =
+      as_columns(given ? *given : mx::array(std::get<double>(mean), dtype), dtype, s);
+  common_batch(op, "the points and cov",
+               common_batch(op, "x and mean", batch_shape(points), batch_shape(means)),
+               batch_shape(cov));
+  return mx::squeeze(log_density(points, means, mx::astype(cov, dtype, s), s), {-2, -1}, s);
+}
+
+}  // namespace mlx_cholesky

@@ -1,0 +1,80 @@
+// Factorizations of a symmetric matrix.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "mlx/ops.h"
+#include "ops/checks.h"
+#include "primitives/base_primitive.h"
+#include "primitives/shapes.h"
+
+namespace mlx_cholesky {
+namespace {
+
+constexpr std::string_view kSubject = "Cholesky decomposition is";
+
+// A GPU queues every try, needed or not. This many span more than any useful range of jitter.
+constexpr int kMostTries = 64;
+
+// As matrices of one entry, over a's batch.
+mx::array checked_jitter(std::string_view op, const ArrayOrNumber& jitter, const mx::array& a,
+                         mx::Stream s) {
+  if (const double* number = std::get_if<double>(&jitter)) {
+    if (!(std::isfinite(*number) && *number >= 0)) {
+      refuse(op, "jitter must be finite and not negative. Received ", *number, ".");
+    }
+    return mx::expand_dims(mx::array(*number, a.dtype()), {0, 1}, s);
+  }
+  const auto& values = std::get<mx::array>(jitter);
+  if (values.dtype() == mx::complex64) refuse(op, "jitter must be real. Received complex64.");
+  check_stream(op, values.dtype(), s);
+  if (common_batch(op, "a and jitter", batch_shape(a), values.shape()) != batch_shape(a)) {
+    refuse(op, "jitter must broadcast to the batch shape ", batch_shape(a),
+           ". Received array with shape ", values.shape(), ".");
+  }
+  return mx::expand_dims(mx::astype(mx::stop_gradient(values, s), a.dtype(), s), {-2, -1}, s);
+}
+
+}  // namespace
+
+mx::array cholesky(const mx::array& a, bool upper, mx::Stream s) {
+  check_matrix("cholesky", kSubject, a, s);
+  return transposed_if(upper, factor(transposed_if(upper, a, s), /*with_info=*/false, s)[0], s);
+}
+
+std::pair<mx::array, mx::array> cholesky_ex(const mx::array& a, bool upper, mx::Stream s) {
+  check_matrix("cholesky", kSubject, a, s);
+  const Arrays outputs = factor(transposed_if(upper, a, s), /*with_info=*/true, s);
+  return {transposed_if(upper, outputs[0], s), as_constant(outputs[1], s)};
+}
+
+std::pair<mx::array, mx::array> cholesky_jitter(const mx::array& a, bool upper,
+                                                const ArrayOrNumber& jitter, int64_t max_tries,
+                                                mx::Stream s) {
+  constexpr std::string_view op = "cholesky_jitter";
+  check_matrix(op, kSubject, a, s);
+  if (max_tries < 0 || max_tries > kMostTries) {
+    refuse(op, "max_tries must be from 0 to ", kMostTries, ". Received ", max_tries, ".");
+  }
+  const Arrays outputs = factor_with_jitter(
+      transposed_if(upper, a, s), checked_jitter(op, jitter, a, s), static_cast<int>(max_tries), s);
+  return {transposed_if(upper, outputs[0], s), as_constant(outputs[1], s)};
+}
+
+std::tuple<mx::array, mx::array, mx::array> pivoted_cholesky(const mx::array& a,
+                                                             std::optional<int64_t> max_rank,
+                                                             std::optional<double> tol,
+                                                             mx::Stream s) {
+  constexpr std::string_view op = "pivoted_cholesky";
+  check_matrix(op, kSubject, a, s);
+  if (max_rank && *max_rank < 0) {
+    refuse(op, "max_rank cannot be negative. Received ", *max_rank, ".");
+  }
+  if (tol && !(*tol >= 0)) refuse(op, "tol must be zero or more. Received ", *tol, ".");
+  constexpr int64_t kAnyRank = std::numeric_limits<int>::max();
+  const int most = static_cast<int>(std::min(max_rank.value_or(kAnyRank), kAnyRank));
+  const Arrays outputs = factor_with_pivots(a, most, tol.value_or(-1), s);
+  return {outputs[0], as_constant(outputs[1], s), as_constant(outputs[2], s)};
+}
+
+}  // namespace mlx_cholesky

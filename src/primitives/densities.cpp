@@ -1,0 +1,201 @@
+// The log-determinant and the normal log-density. Their values are composed of other primitives,
+// and their derivatives are in closed form.
+#include <cmath>
+#include <limits>
+#include <memory>
+#include <numbers>
+#include <string_view>
+
+#include "mlx/ops.h"
+#include "primitives/batching.h"
+#include "primitives/parts.h"
+#include "primitives/shapes.h"
+#include "primitives/sums.h"
+
+namespace mlx_cholesky {
+namespace {
+
+// Gives a value that was computed elsewhere the derivatives of a subclass. The inputs are the
+// arguments, then any results that the rules reuse, then the value.
+//
+// All but the arguments are behind stop_gradient, so that a first derivative never enters their
+// graphs. The rules reach behind it, so that a higher one does.
+template <typename Rules, size_t kArguments>
+class ClosedForm : public PlainPrimitive {
+ public:
+  using PlainPrimitive::PlainPrimitive;
+
+  static mx::array attach(Arrays inputs, mx::Stream s) {
+    for (size_t i = kArguments; i < inputs.size(); ++i) {
+      inputs[i] = mx::stop_gradient(behind_stop(inputs[i]), s);
+    }
+    const mx::Dtype dtype = inputs.back().dtype();
+    return make_node(std::make_shared<Rules>(s), std::move(inputs), dtype);
+  }
+
+  std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
+                                           const std::vector<int>& axes) final {
+    Arrays exposed = inputs;
+    for (size_t i = kArguments; i < inputs.size(); ++i) exposed[i] = behind_stop(inputs[i]);
+    return PlainPrimitive::vmap(exposed, axes);
+  }
+
+ protected:
+  // An array that has been evaluated has no graph left, and is a constant.
+  static mx::array behind_stop(const mx::array& x) {
+    const bool is_stop =
+        x.has_primitive() && x.primitive().name() == std::string_view("StopGradient");
+    return is_stop ? x.inputs()[0] : x;
+  }
+
+ private:
+  void evaluate(const Arrays& inputs, Arrays& outputs) final {
+    outputs[0].copy_shared_buffer(inputs.back());
+  }
+
+  Shapes result_shapes(const Arrays& inputs) const override { return {inputs.back().shape()}; }
+
+  Arrays apply(const Arrays& inputs) const final { return {attach(inputs, stream())}; }
+
+  bool is_constant(size_t input) const final { return input >= kArguments; }
+};
+
+// 2 sum log |L_ii|. The inputs are L and the value.
+class LogDeterminant : public ClosedForm<LogDeterminant, 1> {
+ public:
+  using ClosedForm::ClosedForm;
+
+  const char* name() const override { return "LogDeterminant"; }
+
+ private:
+  mx::array push_forward(const Arrays& primals, const Arrays&,
+                         const Derivatives& tangents) const override {
+    const mx::Stream s = stream();
+    const auto ratios = mx::divide(diagonal(*tangents[0], s), diagonal(primals[0], s), s);
+    return scaled(sum_along(ratios, -2, s), 2, s);
+  }
+
+  Derivatives pull_back(const Arrays& primals, const Arrays&, const mx::array& cotangent,
+                        const std::vector<bool>&) const override {
+    const mx::Stream s = stream();
+    return {diagonal_matrix(mx::divide(scaled(cotangent, 2, s), diagonal(primals[0], s), s), s)};
+  }
+};
+
+// f(vectors), where f applies `matrix` from the left. The longest batch axis along which the
+// vectors share a matrix becomes f's columns, so that the matrix is read once for all of them.
+template <typename F>
+mx::array by_columns(const mx::array& matrix, const mx::array& vectors, F f, mx::Stream s) {
+  const int own_axes = static_cast<int>(matrix.ndim());
+  const bool may_grow = is_shapeless(matrix, s);
+  int best = -1;
+  for (int axis = -3; axis >= -static_cast<int>(vectors.ndim()); --axis) {
+    const bool is_shared = -axis > own_axes || (matrix.shape(axis) == 1 && !may_grow);
+    if (is_shared && vectors.shape(axis) > vectors.shape(best)) best = axis;
+  }
+  return best == -1 ? f(vectors) : mx::swapaxes(f(mx::swapaxes(vectors, best, -1, s)), best, -1, s);
+}
+
+mx::array solve_vectors(const Operand& a, const mx::array& vectors, mx::Stream s) {
+  return by_columns(a.values, vectors, [&](const mx::array& b) { return solve(a, b, s); }, s);
+}
+
+// With C = L L^T, z = L^-1 (x - mean) and alpha = L^-T z, the value is
+// -sum (z_i^2 / 2 + log L_ii + log(2 pi) / 2), and its differential is
+// -alpha^T (dx - dmean) + trace((alpha alpha^T - C^-1) dC) / 2.
+class LogDensity : public ClosedForm<LogDensity, 3> {
+ public:
+  using ClosedForm::ClosedForm;
+
+  const char* name() const override { return "LogDensity"; }
+
+ private:
+  enum Input { kX, kMean, kCov, kFactor, kWhitened, kValue };
+
+  Shapes result_shapes(const Arrays& inputs) const override {
+    check_fit(inputs[kX].shape(-2) == inputs[kCov].shape(-1), inputs[kCov], inputs[kX]);
+    return {inputs[kValue].shape()};
+  }
+
+  mx::array find_alpha(const Arrays& primals) const {
+    const mx::Stream s = stream();
+    const Operand lt{transposed(behind_stop(primals[kFactor]), s), Part::kUpper};
+    return solve_vectors(lt, behind_stop(primals[kWhitened]), s);
+  }
+
+  mx::array find_inverse(const Arrays& primals) const {
+    const mx::Stream s = stream();
+    const Operand w{invert(behind_stop(primals[kFactor]), s), Part::kLower};
+    return multiply(transposed(w, s), w, Part::kMirrored, s);
+  }
+
+  // alpha^T (dmean - dx + dC alpha / 2) - sum(C^-1 * dC) / 2
+  mx::array push_forward(const Arrays& primals, const Arrays&,
+                         const Derivatives& tangents) const override {
+    const mx::Stream s = stream();
+    const auto alpha = find_alpha(primals);
+    mx::array direction(0.0, alpha.dtype());
+    if (tangents[kMean]) direction = *tangents[kMean];
+    if (tangents[kX]) direction = mx::subtract(direction, *tangents[kX], s);
+    if (!tangents[kCov]) return sum_along(mx::multiply(alpha, direction, s), -2, s);
+
+    const auto half = scaled(*tangents[kCov], 0.5, s);
+    const auto times_half = [&](const mx::array& b) {
+      return multiply({half}, {b}, Part::kFull, s);
+    };
+    direction = mx::add(direction, by_columns(half, alpha, times_half, s), s);
+    const auto traces = sum_along(mx::multiply(find_inverse(primals), half, s), -1, s);
+    return sum_along(mx::subtract(mx::multiply(alpha, direction, s), traces, s), -2, s);
+  }
+
+  // A value that is not finite and has a zero cotangent contributes zero, and not 0 times NaN.
+  // C' takes three matrices: L, L^-1, and C^-1, which is then changed in place.
+  Derivatives pull_back(const Arrays& primals, const Arrays&, const mx::array& cotangent,
+                        const std::vector<bool>& wanted) const override {
+    const mx::Stream s = stream();
+    const mx::Dtype dtype = cotangent.dtype();
+    const mx::array lowest(-std::numeric_limits<double>::infinity(), dtype);
+    const auto counts =
+        mx::logical_or(mx::greater(primals[kValue], lowest, s), mx::stop_gradient(cotangent, s), s);
+    const auto alpha = keep(counts, find_alpha(primals), s);
+    const auto weighted = mx::multiply(alpha, cotangent, s);
+
+    Derivatives gradients(3);
+    if (wanted[kX]) gradients[kX] = mx::negative(sum_like(weighted, primals[kX], s), s);
+    if (wanted[kMean]) gradients[kMean] = sum_like(weighted, primals[kMean], s);
+    if (wanted[kCov]) {
+      const mx::array& cov = primals[kCov];
+      const mx::Shape each = stack_shape({cov}, 1, 1);
+      const auto any_counts =
+          counts.shape() == each
+              ? counts
+              : mx::astype(sum_to(mx::astype(counts, dtype, s), each, s), mx::bool_, s);
+      const auto weight = scaled(sum_to(cotangent, each, s), -0.5, s);
+      const auto term = keep(any_counts, mx::multiply(find_inverse(primals), weight, s), s);
+      const auto [left, right] =
+          merge_like({scaled(weighted, 0.5, s)}, {transposed(alpha, s)}, cov, s);
+      gradients[kCov] = add_product(term, 1, left, right, Part::kMirrored, s);
+    }
+    return gradients;
+  }
+};
+
+}  // namespace
+
+mx::array log_determinant(const mx::array& l, mx::Stream s) {
+  const auto logs = mx::log(mx::abs(diagonal(mx::stop_gradient(l, s), s), s), s);
+  return LogDeterminant::attach({l, scaled(sum_along(logs, -2, s), 2, s)}, s);
+}
+
+mx::array log_density(const mx::array& x, const mx::array& mean, const mx::array& cov,
+                      mx::Stream s) {
+  const auto l = factor(cov, /*with_info=*/false, s)[0];
+  const auto z = solve_vectors({l, Part::kLower}, mx::subtract(x, mean, s), s);
+  const mx::array constant(-0.5 * std::log(2 * std::numbers::pi), cov.dtype());
+  const auto logs = mx::log(diagonal(mx::stop_gradient(l, s), s), s);
+  const auto squares = scaled(mx::square(mx::stop_gradient(z, s), s), 0.5, s);
+  const auto terms = mx::subtract(mx::subtract(constant, logs, s), squares, s);
+  return LogDensity::attach({x, mean, cov, l, z, sum_along(terms, -2, s)}, s);
+}
+
+}  // namespace mlx_cholesky

@@ -1,0 +1,55 @@
+#include "primitives/shapes.h"
+
+#include <functional>
+#include <numeric>
+
+#include "mlx/ops.h"
+
+namespace mlx_cholesky {
+
+void check_size(const mx::Shape& shape) {
+  constexpr double kMostEntries = 0x1p46;  // in float32, all that 48 bits can address
+  if (std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies<double>()) >= kMostEntries) {
+    std::ostringstream message;
+    message << "[mlx_cholesky] Unable to allocate a result with shape " << shape << ".";
+    throw std::runtime_error(message.str());
+  }
+}
+
+mx::Shape batch_shape(const mx::array& x) {
+  return {x.shape().begin(), x.shape().end() - 2};
+}
+
+mx::Shape stack_shape(const Arrays& operands, int rows, int columns) {
+  mx::Shape shape;
+  for (const mx::array& x : operands) shape = mx::broadcast_shapes(shape, batch_shape(x));
+  shape.push_back(rows);
+  shape.push_back(columns);
+  return shape;
+}
+
+mx::Shape square_shape(const mx::array& a) {
+  if (a.shape(-1) != a.shape(-2)) {
+    refuse_operands("Expected square matrices. Received array with shape ", a.shape(), ".");
+  }
+  return a.shape();
+}
+
+mx::Shape product_shape(const mx::array& a, const mx::array& b) {
+  check_fit(a.shape(-1) == b.shape(-2), a, b);
+  return stack_shape({a, b}, a.shape(-2), b.shape(-1));
+}
+
+void check_fit(bool fit, const mx::array& a, const mx::array& b) {
+  if (!fit) {
+    refuse_operands("Matrices with shapes ", a.shape(), " and ", b.shape(),
+                    " do not fit together.");
+  }
+}
+
+// MLX does not export its flag. But only in such a trace does it broadcast arrays of equal shape.
+bool is_shapeless(const mx::array& any, mx::Stream s) {
+  return mx::broadcast_arrays({any, any}, s)[0].id() != any.id();
+}
+
+}  // namespace mlx_cholesky

@@ -1,0 +1,25 @@
+// Sums and broadcasts, each the other's gradient. Unlike MLX's, these sums stay accurate over
+// millions of terms, and the derivatives of both record no size.
+#pragma once
+
+#include "primitives/primitives.h"
+
+namespace mlx_cholesky {
+
+// Sums along a negative `axis`, which stays, with length one.
+mx::array sum_along(const mx::array& x, int axis, mx::Stream s);
+
+// Sums `x` over the axes along which an array of this shape would be broadcast to it.
+mx::array sum_to(const mx::array& x, const mx::Shape& shape, mx::Stream s);
+
+inline mx::array sum_like(const mx::array& x, const mx::array& primal, mx::Stream s) {
+  return sum_to(x, primal.shape(), s);
+}
+
+// `x` broadcast against `other`, of which only the shape counts.
+mx::array spread(const mx::array& x, const mx::array& other, mx::Stream s);
+
+// `gradient` itself, refused whenever its shape is not the primal's.
+mx::array checked_like(const mx::array& gradient, const mx::array& primal, mx::Stream s);
+
+}  // namespace mlx_cholesky
