@@ -1,15 +1,21 @@
-#include <stdexcept>
+// States an update as a problem for the planner.
+
+#include "plan/update.h"
 
 #include "gpu.h"
+#include "gpu/operation.h"
 
 namespace mlx_cholesky::gpu {
 
-void update(const mx::array*, const mx::array&, bool, mx::array&, mx::Stream) {
-  throw std::runtime_error("[mlx_cholesky] The update has no GPU kernel yet.");
-}
-
-void pivoted(const mx::array&, double, mx::array&, mx::array&, mx::array&, mx::Stream) {
-  throw std::runtime_error("[mlx_cholesky] The pivoted factor has no GPU kernel yet.");
+void update(const mx::array* l, const mx::array& v, bool downdate, mx::array& out,
+            mx::Stream stream) {
+  Operation op(l ? std::vector{v, *l} : std::vector{v}, {&out}, stream);
+  if (out.size() == 0) return;
+  op.run(plan::Update{.batch = op.batch(),
+                      .l = l ? op.input(1) : plan::View{},
+                      .v = op.input(0),
+                      .m = op.output(),
+                      .sign = downdate ? -1.0f : 1.0f});
 }
 
 }  // namespace mlx_cholesky::gpu

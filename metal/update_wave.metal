@@ -1,0 +1,210 @@
+// One wave of M M^T = L L^T + sign V V^T, on tiles of 128 x 128.
+//
+// A chunk of V passes through the factor in steps. In step s, the reflectors that step s - 1 made
+// are applied to the tiles (i, s - 1) for all i >= s, and then those of tile (s, s) are made. Chunk
+// c takes step s in wave c + s. So it follows one step behind chunk c - 1, on other tiles, and the
+// chunks share the time that their serial parts take.
+//
+// A threadgroup owns 128 rows of one chunk, and each of its threads one row. Between waves `work`
+// holds what is left of that row of V or, once it is made, the row's reflector. The first chunk
+// reads L and later ones M. A chunk's first step reads V.
+//
+// Budget: 13 KB of threadgroup memory.
+#pragma once
+
+#include "reflector.h"
+#include "slab.h"
+
+namespace chol {
+
+struct UpdateWaveArguments {
+  Batch batch;
+  View l;  // may be M, or empty for zero
+  View v;
+  View m;
+  View work;  // row-major, with a reflector's floats for each row and chunk
+  float sign;
+  int chunk;  // kNarrowChunk or kWideChunk
+  int wave;
+  int first_chunk;  // of those under way
+  int chunks;       // under way
+};
+
+template <int Count>
+METAL_FUNC void load_fours(thread float* values, const device float* from) {
+  UNROLL
+  for (int j = 0; j < Count; j += 4) {
+    const float4 four = *reinterpret_cast<const device float4*>(from + j);
+    values[j] = four.x;
+    values[j + 1] = four.y;
+    values[j + 2] = four.z;
+    values[j + 3] = four.w;
+  }
+}
+
+template <int Count>
+METAL_FUNC void store_fours(device float* to, const thread float* values) {
+  UNROLL
+  for (int j = 0; j < Count; j += 4) {
+    *reinterpret_cast<device float4*>(to + j) =
+        float4(values[j], values[j + 1], values[j + 2], values[j + 3]);
+  }
+}
+
+// Makes the reflectors of a slab's first `count` columns, in the simdgroup that has their rows from
+// lane `first` on, and applies them there. Every lane makes each reflector from broadcasts, so no
+// barrier lies between one column and the next.
+template <int K>
+METAL_FUNC void make_slab(thread float* v, threadgroup float* mine, threadgroup float* reflectors,
+                          int first, int count, float sign, int lane) {
+  constexpr int kFloats = K + kReflectorScalars;
+  float next = mine[0];
+  NO_UNROLL
+  for (int j = 0; j < count; ++j) {
+    const int owner = first + j;
+    const float entry = next;
+    next = mine[(j + 1) & (kSlab - 1)];
+    float s[kFloats];
+    UNROLL
+    for (int i = 0; i < K; ++i) s[i] = simd_broadcast(v[i], ushort(owner));
+    make_reflector<K>(s, simd_broadcast(entry, ushort(owner)), sign);
+    const float result = reflect_row<K>(v, entry, s, sign);
+    mine[j] = lane > owner ? result : lane == owner ? s[K + kRoot] : 0.0f;
+    if (lane == 0) write_row<kFloats>(reflectors + j * kFloats, s);
+  }
+}
+
+template <int K>
+METAL_FUNC void reflect_slab(thread float* v, threadgroup float* mine,
+                             const threadgroup float* reflectors, float sign) {
+  NO_UNROLL
+  for (int first = 0; first < kSlab; first += 4) {
+    float entries[4];
+    read_row<4>(entries, mine + first);
+    UNROLL
+    for (int j = 0; j < 4; ++j) {
+      const threadgroup float* reflector = reflectors + (first + j) * (K + kReflectorScalars);
+      entries[j] = reflect_row_by_shared<K>(v, entries[j], reflector, sign);
+    }
+    write_row<4>(mine + first, entries);
+  }
+}
+
+// A slab's blocks, and then two slabs' reflectors, which take turns.
+constant constexpr int kUpdateWaveFloats =
+    kUpdateRows * (kSlab + kPadding + 1) + 2 * kSlab * (kWideChunk + kReflectorScalars);
+
+template <int K>
+METAL_FUNC threadgroup float* reflectors_at(threadgroup float* stage, int col) {
+  return slab_block<kSlab>(stage, kUpdateRows) + (col & kSlab) * (K + kReflectorScalars);
+}
+
+// Takes the rows from `top` down through the tile before column `left` and, if `top` is `left`,
+// through their diagonal tile. `work` starts at the chunk's floats for row 0. Each slab and its
+// reflectors are fetched while the slab before is reflected.
+template <int K>
+METAL_FUNC void sweep_rows(thread float* v, Window l, device float* out, Window m,
+                           device float* work, const constant UpdateWaveArguments& p, int top,
+                           int left, threadgroup float* stage, int simdgroup, int lane) {
+  constexpr int kFloats = K + kReflectorScalars;
+  const int index = simdgroup * kLanes + lane;
+  const int start = max(left - kUpdateRows, 0);
+  const int end = top == left ? min(left + kUpdateRows, m.rows) : left;
+  if (start == end) return;
+  const Band from = lower_band_of<kSlab>(l, top + index);
+  const Band to = band_of<kSlab>(m, top + index);
+  threadgroup float* block = slab_block<kSlab>(stage, index);
+  threadgroup float* mine = block + to.index * (kSlab + kPadding);
+  // A thread moves four floats of a slab's reflectors, if there are so many.
+  const int shared_column = 4 * index / kFloats;
+  const bool has_share = shared_column < kSlab;
+  device float* share = work + (start + shared_column) * p.work.row_stride + 4 * index % kFloats;
+
+  float ahead[kSlab];
+  float four[4] = {};
+  fetch_slab<kSlab>(ahead, l.base, from, start);
+  if (has_share && start < left) load_fours<4>(four, share);
+  NO_UNROLL
+  for (int col = start; col < end; col += kSlab) {
+    threadgroup float* reflectors = reflectors_at<K>(stage, col);
+    device float* next_share = share + kSlab * p.work.row_stride;
+    stash_slab<kSlab>(block, ahead, from);
+    if (has_share && col < left) write_row<4>(reflectors + 4 * index, four);
+    if (col + kSlab < end) fetch_slab<kSlab>(ahead, l.base, from, col + kSlab);
+    if (has_share && col + kSlab < left) load_fours<4>(four, next_share);
+    simdgroup_barrier(mem_flags::mem_threadgroup);
+
+    const int maker = col < left ? -1 : (col - left) / kLanes;
+    if (simdgroup == maker) {
+      const int count = min(end - col, int(kSlab));
+      make_slab<K>(v, mine, reflectors, col & (kLanes - 1), count, p.sign, lane);
+    }
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+    if (simdgroup > maker && top + simdgroup * kLanes < m.rows) {
+      reflect_slab<K>(v, mine, reflectors, p.sign);
+    }
+    if (has_share && col >= left && col + shared_column < end) {
+      read_row<4>(four, reflectors + 4 * index);
+      store_fours<4>(share, four);
+    }
+    simdgroup_barrier(mem_flags::mem_threadgroup);
+    store_slab<kSlab>(out, to, col, block);
+    simdgroup_barrier(mem_flags::mem_threadgroup);
+    share = next_share;
+  }
+}
+
+template <int K>
+METAL_FUNC void update_wave(const device float* l_buffer, const device float* v_buffer,
+                            device float* out, device float* work,
+                            const constant UpdateWaveArguments& p, uint3 group,
+                            threadgroup float* stage, int simdgroup, int lane) {
+  constexpr int kFloats = K + kReflectorScalars;
+  // The threadgroups with a diagonal tile take the longest, so they come first.
+  const long matrix = batch_index(p.batch, group);
+  const int chunk = p.first_chunk + int(group.x) % p.chunks;
+  const int left = (p.wave - chunk) * kUpdateRows;
+  const int top = left + int(group.x) / p.chunks * kUpdateRows;
+  const int n = p.m.rows;
+  if (matrix >= p.batch.count || top >= n) return;
+
+  const int row = top + simdgroup * kLanes + lane;
+  const Window m = open_window(out, p.batch, p.m, matrix);
+  Window l = m;
+  if (chunk == 0) l = open_input(l_buffer, out, p.batch, p.l, matrix);
+  work += open_window(work, p.batch, p.work, matrix).offset + chunk * kFloats;
+
+  float v[K] = {};
+  if (left == 0) {
+    const Window given = open_window(v_buffer, p.batch, p.v, matrix);
+    get_run<K, 2>(v, line_of(corner(given, 0, chunk * K), row));
+  } else if (row < n) {
+    load_fours<K>(v, work + row * p.work.row_stride);
+  }
+  sweep_rows<K>(v, l, out, m, work, p, top, left, stage, simdgroup, lane);
+  if (top > left) {
+    if (row < n) store_fours<K>(work + row * p.work.row_stride, v);
+  } else if (top + kUpdateRows >= n) {
+    // The last tile knows of any failure, and `fixup` spreads it from here.
+    threadgroup_barrier(mem_flags::mem_device);
+    const threadgroup float* last = reflectors_at<K>(stage, n - 1) + (n - 1) % kSlab * kFloats;
+    if (isnan(last[K + kCosine])) spoil_row(out, m, row, top);
+  }
+}
+
+}  // namespace chol
+
+[[max_total_threads_per_threadgroup(chol::kUpdateRows)]] kernel void cholesky_update_wave(
+    const device float* l [[buffer(0)]], const device float* v [[buffer(1)]],
+    device float* m [[buffer(2)]], device float* work [[buffer(3)]],
+    const constant chol::UpdateWaveArguments& p [[buffer(4)]],
+    uint3 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
+    uint lane [[thread_index_in_simdgroup]]) {
+  THREADGROUP_ARRAY(float, stage, chol::kUpdateWaveFloats);
+  if (p.chunk == chol::kNarrowChunk) {
+    chol::update_wave<chol::kNarrowChunk>(l, v, m, work, p, group, stage, int(simdgroup),
+                                          int(lane));
+  } else {
+    chol::update_wave<chol::kWideChunk>(l, v, m, work, p, group, stage, int(simdgroup), int(lane));
+  }
+}
