@@ -56,7 +56,7 @@ jobs:
       - name: Build
         run: pip wheel --verbose --no-deps --wheel-dir dist dist/*.tar.gz
       - name: Install
-        run: pip install dist/*.whl hypothesis pytest
+        run: pip install "$(echo dist/*.whl)[test]"
       - name: Tests on the CPU stream
         run: pytest tests/test_cpu_stream.py
       - uses: ./.github/actions/find-gpu
