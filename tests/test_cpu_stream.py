@@ -3,15 +3,12 @@
 Numeric tests use float64 as well as float32, since only that reaches LAPACK in the emulator build.
 """
 
-import subprocess
-import sys
-import textwrap
-
 import mlx.core as mx
 import numpy as np
 import pytest
 
 import mlx_cholesky as mc
+from cpu_cases import LAYOUTS, each_cpu_type, needs_float32, on_the_cpu, run_python, ulps
 from matrices import (
     either_triangle,
     factor_residual,
@@ -20,41 +17,17 @@ from matrices import (
     only_triangle,
     positive_definite,
     relative_error,
+    same_bits,
     to_mlx,
     triangular,
 )
+from mlx_cholesky import _ext
 from operations import extra_memory
 from transform_cases import every_case, every_solve, noise_like, slope
 
 either_type = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
-# The same matrices, stored in ways that BLAS can read in place and in ways that it cannot.
-LAYOUTS = {
-    "rows": lambda x: x,
-    "columns": lambda x: mx.contiguous(x.swapaxes(-1, -2)).swapaxes(-1, -2),
-    "padded": lambda x: mx.concatenate([x, x], axis=-1)[..., x.shape[-1] :],
-    "every-other": lambda x: mx.repeat(x, 2, axis=-1)[..., ::2],
-    "reversed": lambda x: mx.contiguous(x[..., ::-1, ::-1])[..., ::-1, ::-1],
-}
-
-
-@pytest.fixture(autouse=True)
-def on_the_cpu():
-    with mx.stream(mx.cpu):
-        yield
-
-
-def ulps(count, dtype):
-    return count * np.finfo(dtype).eps
-
-
-def run_python(source):
-    """Run a script in a fresh interpreter, where nothing is loaded yet, and return its output."""
-    prelude = "import sys\nimport mlx.core as mx\nimport mlx_cholesky as mc\n"
-    command = [sys.executable, "-c", prelude + textwrap.dedent(source)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+pytestmark = pytest.mark.usefixtures(on_the_cpu.__name__)
 
 
 # Loading
@@ -104,10 +77,84 @@ def test_threads_may_race_to_the_first_operation():
 @either_type
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout(case, dtype, layout):
-    inputs = case.inputs(37, (2,), dtype=dtype)
-    got = case(*map(LAYOUTS[layout], case.poisoned(inputs)))
-    assert np.array(got).dtype == dtype
-    assert relative_error(got, case.model(*inputs)) < ulps(16, dtype)
+    for n in (11, 37, 140) if dtype == np.float64 else (37,):  # in lanes, whole, and in tiles
+        inputs = case.inputs(n, (3,), dtype=dtype)
+        got = case(*map(LAYOUTS[layout], case.poisoned(inputs)))
+        assert np.array(got).dtype == dtype
+        assert relative_error(got, case.model(*inputs)) < ulps(16, dtype)
+
+
+@every_case
+@each_cpu_type
+def test_every_small_size_has_the_same_bits_alone_and_in_a_batch(case, dtype):
+    for n in [*range(1, 15), 31, 32, 33, 63, 64, 65]:
+        inputs = case.inputs(n, (7,), (7, n, 5), dtype)
+        arrays = case.poisoned(inputs)
+        got = case(*arrays)
+        assert relative_error(got, case.model(*inputs)) < ulps(16, dtype)
+        assert same_bits(case(*(x[5] for x in arrays)), got[5])
+
+
+@either_triangle
+@each_cpu_type
+@pytest.mark.parametrize("n, columns", [(5, 5), (40, 1), (140, 300)])
+def test_a_unit_diagonal_is_not_read(n, columns, dtype, upper):
+    a, b = triangular(n, (2,), upper, dtype=dtype), gaussian(n, columns, dtype=dtype)
+    diagonal = np.eye(n, dtype=bool)
+    want = np.linalg.solve(np.where(diagonal, 1, a).astype(np.float64), b)
+    a[0, diagonal], a[1, diagonal] = 0, np.nan
+    got = mc.solve_triangular(to_mlx(a), to_mlx(b), upper=upper, unit_diagonal=True)
+    assert relative_error(got, want) < ulps(16, dtype)
+
+
+@each_cpu_type
+@pytest.mark.parametrize("n", [3, 70, 140])
+def test_each_matrix_gets_its_own_jitter(n, dtype):
+    a = positive_definite(n, (5,), dtype=dtype)
+    a[:, 1], a[:, :, 1] = 0, 0
+    a[:, 1, 1] = [1, 0, -0.3, -30, np.nan]
+    factor, added = mc.cholesky_jitter(to_mlx(a), jitter=0.25, max_tries=3)
+    np.testing.assert_array_equal(np.array(added), [0, 0.25, 2.5, np.nan, np.nan])
+    shifted = a[:3] + np.array(added)[:3, None, None] * np.eye(n, dtype=dtype)
+    assert same_bits(factor[:3], mc.cholesky(to_mlx(shifted)))
+    np.testing.assert_array_equal(np.array(factor[3:]), np.tril(np.full((2, n, n), np.nan)))
+
+
+@each_cpu_type
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(
+    "rows, columns, depth", [(3, 4, 0), (3, 12, 5), (13, 1, 40), (300, 530, 9), (2, 260, 8200)]
+)
+def test_adding_a_product(rows, columns, depth, sign, dtype):
+    s, a = gaussian(3, rows, columns, dtype=dtype), gaussian(3, rows, depth, seed=1, dtype=dtype)
+    b = gaussian(depth, columns, seed=2, dtype=dtype)
+    want, kept = s + sign * a.astype(np.float64) @ b, to_mlx(s)
+    for start in (kept, kept * 1):  # the second may be overwritten
+        got = _ext.add_product(start, to_mlx(a), to_mlx(b), sign)
+        del start
+        assert relative_error(got, want) < ulps(16, dtype)
+    assert same_bits(kept, s)
+
+
+@needs_float32
+@pytest.mark.parametrize("layout", ["rows", "columns"])
+def test_a_sum_of_millions_of_terms_is_rounded_once(layout):
+    """Equal terms are the worst case: their rounding errors all go the same way."""
+    a = np.full((2, 4_000_000), 0.1, np.float32)
+    a[1] += gaussian(a.shape[1])
+    x = LAYOUTS[layout](to_mlx(a))
+    want = a.astype(np.float64) @ a.T
+    np.testing.assert_allclose(np.array(_ext.multiply(x, x.T)), want, rtol=ulps(1, np.float32))
+
+
+@needs_float32
+@pytest.mark.parametrize("shape", [(3, 1_000_000), (1_000_000, 3, 1)], ids=str)
+def test_the_gradient_of_one_factor_over_a_million_systems(shape):
+    lower, b = triangular(3), 1 + gaussian(*shape)
+    got = mx.grad(lambda m: mc.solve_triangular(m, to_mlx(b)).square().sum() / 2)(to_mlx(lower))
+    inverse, b = np.linalg.inv(lower.astype(np.float64)), np.moveaxis(b, -2, 0).reshape(3, -1)
+    want = -np.tril(inverse.T @ inverse @ (b.astype(np.float64) @ b.T) @ inverse.T)
+    assert relative_error(got, want) < 1e-6
 
 
 @every_solve
@@ -219,6 +266,32 @@ def test_a_singular_matrix_is_nan_even_where_the_numerator_is_zero(upper):
     assert relative_error(inverse[1], np.linalg.inv(a[1])) < ulps(8, np.float64)
 
 
+@each_cpu_type
+@pytest.mark.parametrize("n", [9, 70, 140])
+def test_a_factor_is_right_at_both_ends_of_the_range(n, dtype):
+    """Small integers are exact even as subnormal numbers, so only the factorization can err."""
+    a, limits = np.round(16 * positive_definite(n, dtype=dtype)), np.finfo(dtype)
+    lowest = (limits.minexp - limits.nmant + 1) // 2
+    for exponents in [lowest, limits.minexp // 2 - 2, limits.maxexp // 2 - 4]:
+        for rows in (np.full(n, exponents), np.arange(n) % 2 * exponents):
+            factor, info = mc.cholesky_ex(to_mlx(np.ldexp(a, rows[:, None] + rows)))
+            assert info.item() == 0
+            assert factor_residual(np.ldexp(np.array(factor), -rows[:, None]), a) < ulps(3, dtype)
+
+
+@each_cpu_type
+@pytest.mark.parametrize("n, columns", [(9, 1), (70, 1), (70, 8), (140, 70)])
+def test_solves_and_inverses_are_right_at_both_ends_of_the_range(n, columns, dtype):
+    a, b = triangular(n, dtype=dtype), gaussian(n, columns, dtype=dtype)
+    inverse, limits = np.linalg.inv(a.astype(np.float64)), np.finfo(dtype)
+    for exponent in (limits.minexp + 4, limits.maxexp - 4):
+        scaled = to_mlx(np.ldexp(a, exponent))
+        x = mc.solve_triangular(scaled, to_mlx(np.ldexp(b, exponent)))
+        assert relative_error(x, inverse @ b) < ulps(16, dtype)
+        w = np.ldexp(np.array(mc.tri_inv(scaled)), exponent)
+        assert relative_error(w, inverse) < ulps(16, dtype)
+
+
 # Memory
 
 
@@ -249,3 +322,15 @@ def test_a_size_that_overflows_is_refused():
     b = mx.broadcast_to(mx.array(1.0), (2**30, 1, 4))
     with pytest.raises(RuntimeError, match="Unable to allocate"):
         mc.solve_triangular(a, b)
+
+
+def test_adding_a_product_takes_over_a_buffer_that_nothing_else_holds():
+    a = mx.ones((300, 2), mx.float64)
+
+    def three_steps():
+        s = _ext.multiply(a, a.T)
+        for _ in range(3):
+            s = _ext.add_product(s, a, a.T, -1)
+        return s
+
+    assert extra_memory(three_steps) < 300 * 300
