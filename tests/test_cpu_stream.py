@@ -123,7 +123,7 @@ def test_each_matrix_gets_its_own_jitter(n, dtype):
 @each_cpu_type
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize(
-    "rows, columns, depth", [(3, 4, 0), (3, 12, 5), (13, 1, 40), (300, 530, 9), (2, 260, 8200)]
+    "rows, columns, depth", [(3, 4, 0), (3, 12, 5), (13, 1, 40), (300, 530, 9), (2, 3, 8200)]
 )
 def test_adding_a_product(rows, columns, depth, sign, dtype):
     s, a = gaussian(3, rows, columns, dtype=dtype), gaussian(3, rows, depth, seed=1, dtype=dtype)

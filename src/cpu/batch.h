@@ -22,7 +22,7 @@ constexpr size_t kSpareBytes = 64 << 20;
 // Each thread has its own worker, from make_worker(scratch).
 template <typename MakeWorker>
 void queue_batch(mx::Stream stream, int64_t count, double cost, const MakeWorker& make_worker) {
-  const int threads = thread_limit();
+  const int threads = count * cost < kPieceCost ? 1 : thread_limit();
   const int64_t step = items_per_piece(cost);
   const bool in_turn = cost > kLargeCost && (!cuts_matrices() || count < 2 * threads);
   const size_t wanted = in_turn ? 1 : std::min<int64_t>(threads, ceil_div(count, step));

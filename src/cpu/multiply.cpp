@@ -11,8 +11,16 @@
 namespace mlx_cholesky::cpu {
 namespace {
 
-// The most terms that BLAS is trusted to add in the operands' own precision.
-constexpr int64_t kMaxShortSum = 8192;
+// The side of the tiles in which long sums are taken.
+constexpr int64_t kTile = 256;
+
+// A result of one tile has only its terms to share among threads, and gains from that early. A
+// larger one is left to BLAS for as long as float32 can be trusted, since float64 is half as fast.
+template <typename T>
+bool has_long_sums(int64_t rows, int64_t columns, int64_t depth) {
+  if (std::max(rows, columns) <= kTile) return depth > 1 << 13;
+  return std::is_same_v<T, float> && depth > 1 << 16;
+}
 
 template <typename T>
 struct Products {
@@ -90,7 +98,7 @@ class LongSums {
   }
 
  private:
-  static constexpr int64_t kTile = 256, kSegments = 16;
+  static constexpr int64_t kSegments = 16;
   // The terms that are converted at a time stay in the second-level cache.
   static constexpr int64_t kBufferEntries = 1 << 15, kMaxStep = 512;
 
@@ -137,8 +145,7 @@ void queue_products(const Products<T>& p, mx::Stream stream) {
   const int64_t rows = p.cs[0].rows, columns = p.cs[0].columns, depth = p.as[0].columns;
   const double cost = 1.0 * rows * columns * depth +
                       kCostOfEntry * (1.0 * rows * columns + 1.0 * (rows + columns) * depth);
-  // A triangle with so long a side has short sums too, and does not fit in memory at a million.
-  const bool is_long = depth > kMaxShortSum && p.parts.a == Part::kFull && p.parts.b == Part::kFull;
+  const bool has_triangle = p.parts.a != Part::kFull || p.parts.b != Part::kFull;
   if (depth == 0) {
     queue_batch(stream, p.cs.size(), cost, [&](Scratch&) {
       return [p](const Team& team, int64_t i) {
@@ -154,7 +161,7 @@ void queue_products(const Products<T>& p, mx::Stream stream) {
                         p.bs.group(group), p.parts.b, c, p.parts.c);
       };
     });
-  } else if (is_long) {
+  } else if (!has_triangle && has_long_sums<T>(rows, columns, depth)) {
     queue_batch(stream, p.cs.size(), cost,
                 [&](Scratch& scratch) { return LongSums<T>(p, scratch); });
   } else {

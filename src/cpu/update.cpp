@@ -78,7 +78,7 @@ class Updater {
         k_(std::max<int64_t>(vs[0].columns, 1)),
         is_blocked_(k_ >= kMinBlockedColumns && n_ > kPanel),
         w_(scratch.matrix<T>(ceil_div(n_, kStrip) * k_,
-                             n_ > kPanel ? kStrip + kPadding : whole_vectors(n_))),
+                             std::min(whole_vectors(n_), kStrip) + (n_ > kPanel ? kPadding : 0))),
         y_(scratch.matrix<T>(n_ > kPanel ? std::min(n_, kStrip) : 1, k_)),
         overlaps_(scratch.matrix<T>(is_blocked_ ? kStrip : 0, kPanel)),
         noise_(scratch.vector<T>(n_)) {}
