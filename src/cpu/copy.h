@@ -3,15 +3,17 @@
 
 #include <algorithm>
 #include <limits>
+#include <type_traits>
 
 #include "cpu/matrix.h"
 #include "cpu/team.h"
+#include "cpu/vector.h"
 
 namespace mlx_cholesky::cpu {
 
 // Copies what `part` has in `height` rows from `top`, and leaves the rest of `to` alone.
 template <typename From, typename To>
-void copy_rows(const Matrix<From>& from, Part part, const Matrix<To>& to, int64_t top,
+void copy_rows(const Matrix<From> from, Part part, const Matrix<To> to, int64_t top,
                int64_t height) {
   const int64_t bottom = top + height;
   if (from.column_stride == 1) {
@@ -28,10 +30,22 @@ void copy_rows(const Matrix<From>& from, Part part, const Matrix<To>& to, int64_
     const int64_t lower = std::min(upper + kHeight, bottom);
     const int64_t right = row_span(part, lower - 1, to.columns).second;
     for (int64_t left = row_span(part, upper, to.columns).first; left < right; left += kWidth) {
-      for (int64_t i = upper; i < lower; ++i) {
+      for (int64_t i = upper; i < lower;) {
         const auto [first, last] = row_span(part, i, to.columns);
         const int64_t end = std::min(last, left + kWidth);
+        if constexpr (std::is_same_v<From, To>) {
+          constexpr int kSide = kLanes<To>;
+          const bool is_inside = end == left + kWidth && i + kSide <= lower &&
+                                 row_span(part, i + kSide - 1, to.columns).first <= left;
+          if (from.row_stride == 1 && is_inside) {
+            for (int64_t j = left; j < end; j += kSide)
+              transpose_square(&from(i, j), from.column_stride, &to(i, j), to.row_stride);
+            i += kSide;
+            continue;
+          }
+        }
         for (int64_t j = std::max(first, left); j < end; ++j) to(i, j) = from(i, j);
+        ++i;
       }
     }
   }

@@ -35,14 +35,13 @@ int64_t factor_in_place(const Team& team, const Matrix<T>& l) {
   return earlier != 0 ? earlier : info;
 }
 
-// A + shift I. Products in a row whose diagonal entry is subnormal would lose their digits, so such
-// a matrix is factored with its rows and columns scaled by powers of two.
+// A + shift I. If a diagonal entry is tiny, rows and columns are scaled by powers of two.
 template <typename T>
 class Input {
  public:
   Input(const Matrix<T>& a, T shift) : a_(a), shift_(shift) {
     for (int64_t k = 0; k < a.rows; ++k) {
-      is_scaled_ |= diagonal(k) > 0 && diagonal(k) < std::numeric_limits<T>::min();
+      is_scaled_ |= diagonal(k) > 0 && diagonal(k) < kTiny<T>;
     }
   }
 
@@ -134,10 +133,10 @@ void queue_factors(const Stack<T>& as, const Stack<T>& ls, mx::Stream stream, co
   queue_batch(stream, ls.groups(), cost * kLanes<T>, [&](Scratch&) {
     return [=](const Team& team, int64_t group) {
       lanes::factor(as.group(group), ls.group(group));
-      const T root_of_normal = std::sqrt(std::numeric_limits<T>::min());
+
       for (int64_t i = group * kLanes<T>; i < std::min((group + 1) * kLanes<T>, ls.size()); ++i) {
         const Matrix<T> l = ls[i];
-        const bool is_done = first_bad_pivot(l, l.rows, root_of_normal) == 0;
+        const bool is_done = first_bad_pivot(l, l.rows, std::sqrt(2 * kTiny<T>)) == 0;
         then(team, i, is_done ? 0 : factor_matrix(team, Input<T>(as[i], 0), l, /*attempted=*/true));
       }
     };

@@ -8,12 +8,20 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 namespace mlx_cholesky::cpu::lanes {
 namespace {
 
 // The sums that a step keeps in registers: with their operands, they fit the 16 of x86-64.
 constexpr int kRows = 4, kColumns = 2;
+
+// Zero where `x` is not positive.
+template <typename T>
+Vector<T> root(Vector<T> x) {
+  for (int lane = 0; lane < kLanes<T>; ++lane) x[lane] = x[lane] > 0 ? std::sqrt(x[lane]) : 0;
+  return x;
+}
 
 // A lower triangle, packed by rows.
 template <typename T>
@@ -64,10 +72,8 @@ void take_root(Triangle<T>& l, int j) {
   Vector<T>* row = l.row(j);
   Vector<T> sum{};
   for (int k = 0; k < j; ++k) sum += row[k] * row[k];
-  Vector<T> pivot = row[j] - sum;
-  for (int lane = 0; lane < kLanes<T>; ++lane)
-    pivot[lane] = pivot[lane] > 0 ? std::sqrt(pivot[lane]) : 0;
-  row[j] = pivot;
+
+  row[j] = root<T>(row[j] - sum);
 }
 
 // Solves for R columns from `left`, whose right-hand side b(i, column) is zero above row `first`.
@@ -154,6 +160,44 @@ void invert(Group<T> l, Group<T> w) {
 }
 
 template <typename T>
+std::array<bool, kLanes<T>> update(const Group<T>* l, Group<T> v, bool downdate, Group<T> out) {
+  const int n = static_cast<int>(v.rows), k = static_cast<int>(v.columns);
+  const auto entry = [l](int i, int j) { return l == nullptr ? Vector<T>{} : l->load(i, j); };
+  Vector<T> w[kMaxUpdateSide][kMaxUpdateSide], y[kMaxUpdateSide];
+  for (int i = 0; i < n; ++i) {
+    for (int c = 0; c < k; ++c) w[i][c] = v.load(i, c);
+  }
+  zero(out);
+  const Vector<T> one = Vector<T>{} + 1;
+  auto is_right = one > 0;
+  for (int j = 0; j < n; ++j) {
+    const Vector<T> diagonal = entry(j, j), sign = diagonal < 0 ? -one : one, d = sign * diagonal;
+    Vector<T> squares{};
+    for (int c = 0; c < k; ++c) squares += w[j][c] * w[j][c];
+    Vector<T> pivot = d * d + squares;
+    is_right &= pivot <= std::numeric_limits<T>::max();
+    if (downdate) {
+      const Vector<T> norm = root<T>(squares);
+      pivot = (d - norm) * (d + norm);
+    }
+    is_right &= pivot >= kTiny<T>;
+    const Vector<T> r = root<T>(pivot), keep = d / r, mix = downdate ? -1 - keep : 1 + keep;
+    out.store(j, j, r);
+    for (int c = 0; c < k; ++c) y[c] = w[j][c] / (d + r);
+    for (int i = j + 1; i < n; ++i) {
+      Vector<T> product{};
+      for (int c = 0; c < k; ++c) product += w[i][c] * y[c];
+      const Vector<T> before = sign * entry(i, j), after = keep * before + mix * product;
+      for (int c = 0; c < k; ++c) w[i][c] -= (before + after) * y[c];
+      out.store(i, j, after);
+    }
+  }
+  std::array<bool, kLanes<T>> result;
+  for (int lane = 0; lane < kLanes<T>; ++lane) result[lane] = is_right[lane] != 0;
+  return result;
+}
+
+template <typename T>
 void multiply(const Group<T>* s, T sign, Group<T> a, Part a_part, Group<T> b, Part b_part,
               Group<T> c, Part c_part) {
   Vector<T> rows[kMaxProductSide][kMaxProductSide], columns[kMaxProductSide][kMaxProductSide];
@@ -182,6 +226,10 @@ template void solve(Group<float>, Part, bool, Group<float>, Group<float>);
 template void solve(Group<double>, Part, bool, Group<double>, Group<double>);
 template void invert(Group<float>, Group<float>);
 template void invert(Group<double>, Group<double>);
+template std::array<bool, kLanes<float>> update(const Group<float>*, Group<float>, bool,
+                                                Group<float>);
+template std::array<bool, kLanes<double>> update(const Group<double>*, Group<double>, bool,
+                                                 Group<double>);
 template void multiply(const Group<float>*, float, Group<float>, Part, Group<float>, Part,
                        Group<float>, Part);
 template void multiply(const Group<double>*, double, Group<double>, Part, Group<double>, Part,

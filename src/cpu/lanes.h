@@ -4,37 +4,12 @@
 
 #include <array>
 #include <cstdint>
-#include <cstring>
+#include <utility>
 
 #include "cpu/matrix.h"
+#include "cpu/vector.h"
 
 namespace mlx_cholesky::cpu {
-
-// The width that every arm64 and x86-64 processor has.
-constexpr int kVectorBytes = 16;
-
-template <typename T>
-struct VectorOf {
-  typedef T Type __attribute__((vector_size(kVectorBytes)));
-};
-
-template <typename T>
-using Vector = typename VectorOf<T>::Type;
-
-template <typename T>
-constexpr int kLanes = kVectorBytes / sizeof(T);
-
-template <typename T>
-Vector<T> load_vector(const T* from) {
-  Vector<T> v;
-  std::memcpy(&v, from, sizeof v);
-  return v;
-}
-
-template <typename T>
-void store_vector(T* to, Vector<T> v) {
-  std::memcpy(to, &v, sizeof v);
-}
 
 // One matrix for each lane, all of one shape and layout. Lanes may hold the same matrix.
 template <typename T>
@@ -89,6 +64,9 @@ constexpr int kMaxRows = 64;
 // The longest side in a product. Beyond it, gemm repays its call.
 constexpr int kMaxProductSide = 12;
 
+// The most rows of L and columns of V in an update.
+constexpr int kMaxUpdateSide = 32;
+
 // Results have unbroken rows.
 
 // L L^T = A, which may be in place. A failed matrix has a diagonal entry that is not positive and
@@ -103,6 +81,11 @@ void solve(Group<T> a, Part triangle, bool unit_diagonal, Group<T> b, Group<T> x
 // W = L^-1
 template <typename T>
 void invert(Group<T> l, Group<T> w);
+
+// The reflections of update.cpp, with no care for the range. A null L is zero. Returns whether each
+// lane is right, which takes every new diagonal entry to be of an ordinary size.
+template <typename T>
+std::array<bool, kLanes<T>> update(const Group<T>* l, Group<T> v, bool downdate, Group<T> out);
 
 // C = S + sign A B, which may be in place. A null S is zero.
 template <typename T>

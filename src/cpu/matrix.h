@@ -9,6 +9,10 @@
 
 namespace mlx_cholesky::cpu {
 
+// Beside a number below this, the terms that still matter may be subnormal, and lose their digits.
+template <typename T>
+constexpr T kTiny = std::numeric_limits<T>::min() / std::numeric_limits<T>::epsilon();
+
 template <typename T>
 struct Matrix {
   T* data;

@@ -23,14 +23,56 @@
 namespace mlx_cholesky::cpu {
 namespace {
 
-// Deep enough for syrk to run near its peak.
-constexpr int64_t kPanel = 64;
+// For an S of this size. A deep panel lets syrk run near its peak, but leaves more to gemv.
+int64_t panel_width(int64_t size) {
+  return size > 512 ? 64 : 32;
+}
 
 // The first panel ends when its steps have cost about as much as a copy of A and a product would.
 constexpr int64_t kRowsPerFirstColumn = 16;
 
 // The rows that a thread takes in a step, and the fewest that are worth a call to gemv.
-constexpr int64_t kRowsPerPiece = 4096, kMinBlasRows = 32;
+constexpr int64_t kRowsPerPiece = 4096, kMinBlasRows = 12;
+
+struct Extremes {
+  double largest, smallest;
+};
+
+// Of the entries that are not NaN.
+Extremes extremes(const double* x, int64_t length) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  constexpr int kVectors = 4, kStep = kVectors * kLanes<double>;
+  Extremes e{-kInfinity, kInfinity};
+  int64_t i = 0;
+  if (length >= kStep) {
+    Vector<double> high[kVectors], low[kVectors];
+    for (int v = 0; v < kVectors; ++v) low[v] = Vector<double>{} + kInfinity, high[v] = -low[v];
+    for (; i + kStep <= length; i += kStep) {
+      for (int v = 0; v < kVectors; ++v) {
+        const Vector<double> next = load_vector(x + i + v * kLanes<double>);
+        high[v] = next > high[v] ? next : high[v];
+        low[v] = next < low[v] ? next : low[v];
+      }
+    }
+    for (int v = 0; v < kVectors; ++v) {
+      e = {std::max({e.largest, high[v][0], high[v][1]}),
+           std::min({e.smallest, low[v][0], low[v][1]})};
+    }
+  }
+  for (; i < length; ++i) e = {std::max(e.largest, x[i]), std::min(e.smallest, x[i])};
+  return e;
+}
+
+template <typename T>
+bool all_finite(const T* x, int64_t length) {
+  Vector<T> zeros{};
+  int64_t i = 0;
+  for (; i + kLanes<T> <= length; i += kLanes<T>) zeros += load_vector(x + i) * 0;
+  T zero = 0;
+  for (; i < length; ++i) zero += x[i] * 0;
+  for (int lane = 0; lane < kLanes<T>; ++lane) zero += zeros[lane];
+  return zero == 0;
+}
 
 template <typename T>
 class Pivoter {
@@ -65,52 +107,46 @@ class Pivoter {
  private:
   static constexpr int64_t kFailed = -1;
 
-  // Of the diagonal entries that remain.
-  struct Extremes {
-    int64_t position = 0;  // of the first that is largest
-    double largest = -std::numeric_limits<double>::infinity();
-    double smallest = std::numeric_limits<double>::infinity();
-    bool are_finite = true;
-  };
+  // On the diagonal, this marks a position that the panel has taken. Comparisons pass it over.
+  static constexpr double kTaken = std::numeric_limits<double>::quiet_NaN();
 
   static int64_t first_width(int64_t n, int64_t limit) {
-    const int64_t width = std::max(kPanel, n / kRowsPerFirstColumn);
-    return limit <= width + kPanel ? limit : width;
+    const int64_t width = std::max(panel_width(n), n / kRowsPerFirstColumn);
+    return limit <= width + panel_width(n) ? limit : width;
   }
 
   // Returns the rank.
   int64_t factor(const Team& team, const Matrix<T>& a, const Matrix<T>& f, int32_t* pivots) {
-    start(a);
-    Extremes extremes = scan();
+    if (!start(a)) return kFailed;
+    Extremes e = extremes(diagonal_, size_);
     constexpr double kEpsilon = std::numeric_limits<T>::epsilon();
-    const double tol = tol_ >= 0
-                           ? tol_ * scale_
-                           : std::max<int64_t>(n_, 32) * kEpsilon * std::max(extremes.largest, 0.0);
-    for_each_band(
-        team, f, [&](int64_t top, int64_t height) { fill(f.block(top, 0, height, limit_), T{0}); });
+    const double tol =
+        tol_ >= 0 ? tol_ * scale_ : std::max<int64_t>(n_, 32) * kEpsilon * std::max(e.largest, 0.0);
+    for_each_band(team, f, [&](int64_t top, int64_t height) {
+      std::fill_n(&f(top, 0), height * limit_, T{0});
+    });
     int64_t rank = 0;
-    for (; extremes.are_finite && rank < limit_; ++rank) {
+    for (; rank < limit_; ++rank) {
       // By default, a pivot must also stand out from the noise that has made others negative.
-      if (extremes.largest <= tol || (tol_ < 0 && extremes.largest <= -extremes.smallest)) break;
-      if (width_ == (rank == width_ ? first_width_ : kPanel)) {
+      if (e.largest <= tol || (tol_ < 0 && e.largest <= -e.smallest)) break;
+      if (width_ == (rank == width_ ? first_width_ : panel_width(size_))) {
         store_panel(team, f, rank);
         subtract_panel(team);
-        extremes = scan();
       }
-      pivots[rank] = rows_[extremes.position];
-      add_column(team, extremes.position);
-      extremes = scan();
+      const int64_t p = std::find(diagonal_, diagonal_ + size_, e.largest) - diagonal_;
+      pivots[rank] = rows_[p];
+      if (!add_column(team, p)) return kFailed;
+      e = extremes(diagonal_, size_);
     }
-    if (!extremes.are_finite) return kFailed;
     store_panel(team, f, rank);
     return rank;
   }
 
-  void start(const Matrix<T>& a) {
+  // Returns whether the diagonal is finite.
+  bool start(const Matrix<T>& a) {
     s_ = a;
     size_ = n_;
     width_ = 0;
-    taken_[0] = static_cast<int32_t>(n_);
     std::iota(rows_, rows_ + n_, 0);
     T largest = 0;
     for (int64_t i = 0; i < n_; ++i) largest = std::max(largest, std::abs(a(i, i)));
@@ -118,29 +154,18 @@ class Pivoter {
     constexpr T kSmall = std::is_same_v<T, float> ? 0x1p-64 : 0x1p-512;
     scale_ = s_scale_ = largest < kSmall ? 1 / kSmall : 1;
     for (int64_t i = 0; i < n_; ++i) diagonal_[i] = a(i, i) * scale_;
+    return all_finite(diagonal_, n_);
   }
 
   // Calls f(first, last, skipped) for each run of positions that the panel has not taken.
+  // taken_ must be sorted, and end with S's size.
   template <typename F>
   void for_each_live_run(const F& f) const {
     for (int64_t t = 0; t <= width_; ++t) f(t == 0 ? 0 : taken_[t - 1] + 1, int64_t{taken_[t]}, t);
   }
 
-  Extremes scan() const {
-    Extremes e;
-    for_each_live_run([&](int64_t first, int64_t last, int64_t) {
-      for (int64_t i = first; i < last; ++i) {
-        const double d = diagonal_[i];
-        if (d >= e.smallest && d <= e.largest) continue;
-        e.are_finite &= std::isfinite(d);
-        e.smallest = std::min(e.smallest, d);
-        if (d > e.largest) e.largest = d, e.position = i;
-      }
-    });
-    return e;
-  }
-
-  void add_column(const Team& team, int64_t p) {
+  // Returns whether the column is finite.
+  bool add_column(const Team& team, int64_t p) {
     T* column = &panel_(width_, 0);
     for (int64_t j = 0; j < width_; ++j) pivot_row_[j] = panel_(j, p);
     const T root = static_cast<T>(std::sqrt(diagonal_[p]));
@@ -165,9 +190,9 @@ class Pivoter {
         });
     for (int64_t t = 0; t < width_; ++t) column[taken_[t]] = 0;
     column[p] = root;
-    int64_t t = ++width_;
-    for (; t > 0 && taken_[t - 1] > p; --t) taken_[t] = taken_[t - 1];
-    taken_[t] = static_cast<int32_t>(p);
+    diagonal_[p] = kTaken;
+    taken_[width_++] = static_cast<int32_t>(p);
+    return all_finite(column, size_);
   }
 
   // The panel becomes the columns of F that end at `rank`.
@@ -201,6 +226,8 @@ class Pivoter {
   }
 
   void subtract_panel(const Team& team) {
+    std::sort(taken_, taken_ + width_);
+    taken_[width_] = static_cast<int32_t>(size_);
     for_each_live_run([&](int64_t first, int64_t last, int64_t skipped) {
       for (int64_t i = first; i < last; ++i) {
         T* row = &complement_(i - skipped, 0);
@@ -217,7 +244,6 @@ class Pivoter {
     s_scale_ = 1;
     tiled::subtract_square(team, panel_.block(0, 0, width_, size_).transposed(), s_);
     width_ = 0;
-    taken_[0] = static_cast<int32_t>(size_);
   }
 
   Stack<T> as_, factors_;
@@ -232,7 +258,7 @@ class Pivoter {
   T* pivot_row_;          // P[p, :]
   double* diagonal_;      // of S - P P^T
   int32_t* rows_;         // the row of A at each position
-  int32_t* taken_;        // the positions of the panel's pivots in rising order, and then S's size
+  int32_t* taken_;        // the positions of the panel's pivots
   Matrix<T> s_{};
   int64_t size_ = 0, width_ = 0;  // of S and of P
   T scale_ = 1;                   // all work is on A times this

@@ -13,6 +13,7 @@
 #include <cmath>
 #include <limits>
 #include <optional>
+#include <type_traits>
 
 #include "cpu/batch.h"
 #include "cpu/cpu.h"
@@ -32,7 +33,7 @@ constexpr int64_t kPadding = 16;
 constexpr int64_t kMinBlockedColumns = 8;
 
 // Sums over the columns of V are taken in runs of this many terms, and the runs added with care.
-constexpr int64_t kRun = 256;
+constexpr int64_t kRun = 64;
 
 template <typename T>
 struct Reflection {
@@ -48,20 +49,49 @@ T largest_magnitude(const Matrix<T>& column) {
   return largest;
 }
 
-// The products of `y` with a vector's worth of the columns of `w`, by compensated summation.
-template <typename T>
-Vector<T> dot(const T* w, int64_t stride, const T* y, int64_t length) {
-  Vector<T> total{}, lost{};
-  for (int64_t first = 0; first < length; first += kRun) {
-    Vector<T> sum = lost;
-    for (int64_t c = first; c < std::min(first + kRun, length); ++c)
-      sum += load_vector(w + c * stride) * y[c];
-    if (length <= kRun) return sum;
-    const Vector<T> before = total;
-    total += sum;
-    lost = sum - (total - before);
+// The vectors of rows that are worked on together, so that their sums overlap in time.
+constexpr int kVectors = 4;
+
+// Calls f(i, vectors) to cover `height` rows. `vectors` is a constant: how many start at row i.
+template <typename T, typename F>
+void for_each_row_group(int64_t height, const F& f) {
+  int64_t i = 0;
+  for (; i + kVectors * kLanes<T> <= height; i += kVectors * kLanes<T>)
+    f(i, std::integral_constant<int, kVectors>());
+  for (; i < height; i += kLanes<T>) f(i, std::integral_constant<int, 1>());
+}
+
+// The products of `y` with V vectors' worth of the columns of `w`.
+template <int V, typename T>
+[[gnu::always_inline]] inline void dot(const T* w, int64_t stride, const T* y, int64_t length,
+                                       Vector<T> (&sums)[V]) {
+  for (int v = 0; v < V; ++v) sums[v] = Vector<T>{};
+  for (int64_t c = 0; c < length; ++c) {
+    for (int v = 0; v < V; ++v) sums[v] += load_vector(w + c * stride + v * kLanes<T>) * y[c];
   }
-  return total;
+}
+
+// The same, adding runs by compensated summation.
+template <int V, typename T>
+void long_dot(const T* w, int64_t stride, const T* y, int64_t length, Vector<T> (&sums)[V]) {
+  Vector<T> run[V], lost[V] = {};
+  for (int v = 0; v < V; ++v) sums[v] = Vector<T>{};
+  for (int64_t c = 0; c < length; c += kRun) {
+    dot<V>(w + c * stride, stride, y + c, std::min(kRun, length - c), run);
+    for (int v = 0; v < V; ++v) {
+      const Vector<T> before = sums[v], term = run[v] + lost[v];
+      sums[v] += term;
+      lost[v] = term - (sums[v] - before);
+    }
+  }
+}
+
+// Turns the vector of entries l into l', given w.y, and returns l + l'.
+template <typename T>
+Vector<T> reflect_entries(const Reflection<T>& h, T* l, Vector<T> product) {
+  const Vector<T> before = h.sign * load_vector(l), after = h.keep * before + h.mix * product;
+  store_vector(l, after);
+  return before + after;
 }
 
 template <typename T>
@@ -177,15 +207,19 @@ class Updater {
     const int64_t k = k_, stride = w_.row_stride;
     const T* yj = y(j);
     T* rows = w(top, height).data;
-    for (int64_t i = 0; i < height; i += kLanes<T>) {
-      const Vector<T> before = h.sign * load_vector(l + i);
-      const Vector<T> after = h.keep * before + h.mix * dot(rows + i, stride, yj, k);
-      store_vector(l + i, after);
+    for_each_row_group<T>(height, [=]<int V>(int64_t i, std::integral_constant<int, V>) {
+      Vector<T> products[V], z[V];
+      k <= kRun ? dot<V>(rows + i, stride, yj, k, products)
+                : long_dot<V>(rows + i, stride, yj, k, products);
+      for (int v = 0; v < V; ++v) z[v] = reflect_entries(h, l + i + v * kLanes<T>, products[v]);
       for (int64_t c = 0; c < k; ++c) {
-        T* entry = rows + c * stride + i;
-        store_vector(entry, load_vector(entry) - (before + after) * yj[c]);
+        const T weight = yj[c];
+        for (int v = 0; v < V; ++v) {
+          T* entries = rows + c * stride + i + v * kLanes<T>;
+          store_vector(entries, load_vector(entries) - z[v] * weight);
+        }
       }
-    }
+    });
   }
 
   // Makes the reflections of the panel at `left`, and its diagonal block. Returns false on failure.
@@ -231,13 +265,15 @@ class Updater {
     for (int64_t j = 0; j < kPanel; ++j) {
       const Reflection<T> h = reflections_[left % kStrip + j];
       const T* overlaps = &overlaps_(left % kStrip + j, 0);
-      for (int64_t i = 0; i < height; i += kLanes<T>) {
-        const Vector<T> product = load_vector(z[j] + i) - dot(z[0] + i, zs.row_stride, overlaps, j);
-        const Vector<T> before = h.sign * load_vector(tile[j] + i);
-        const Vector<T> after = h.keep * before + h.mix * product;
-        store_vector(tile[j] + i, after);
-        store_vector(z[j] + i, before + after);
-      }
+      for_each_row_group<T>(height, [&]<int V>(int64_t i, std::integral_constant<int, V>) {
+        Vector<T> earlier[V];
+        dot<V>(z[0] + i, kStrip + kPadding, overlaps, j, earlier);
+        for (int v = 0; v < V; ++v) {
+          const int64_t at = i + v * kLanes<T>;
+          store_vector(z[j] + at,
+                       reflect_entries(h, tile[j] + at, load_vector(z[j] + at) - earlier[v]));
+        }
+      });
     }
     gemm(T{-1}, ys.transposed(), zs, T{1}, w(top, height));
   }
@@ -255,6 +291,29 @@ class Updater {
   Matrix<T> l_{}, out_{};
 };
 
+template <typename T>
+void queue_updates(const std::optional<Stack<T>>& ls, const Stack<T>& vs, bool downdate,
+                   const Stack<T>& outs, mx::Stream stream) {
+  const int64_t n = outs[0].rows, k = vs[0].columns;
+  const double cost = 1.0 * n * n * k + 2 * kCostOfEntry * n * (n + k);
+  if (k == 0 || std::max(n, k) > lanes::kMaxUpdateSide) {
+    return queue_batch(stream, outs.size(), cost, [&](Scratch& scratch) {
+      return Updater<T>(ls, vs, downdate, outs, scratch);
+    });
+  }
+  queue_batch(stream, outs.groups(), cost * kLanes<T>, [&](Scratch& scratch) {
+    return [=, careful = Updater<T>(ls, vs, downdate, outs, scratch)](const Team& team,
+                                                                      int64_t group) mutable {
+      const Group<T> out = outs.group(group), l = ls ? ls->group(group) : out;
+      const auto is_right = lanes::update(ls ? &l : nullptr, vs.group(group), downdate, out);
+      for (int64_t lane = 0, i = group * kLanes<T>; lane < kLanes<T> && i < outs.size();
+           ++lane, ++i) {
+        if (!is_right[lane]) careful(team, i);
+      }
+    };
+  });
+}
+
 }  // namespace
 
 void update(const mx::array* l, const mx::array& v, bool downdate, mx::array& out,
@@ -263,11 +322,7 @@ void update(const mx::array* l, const mx::array& v, bool downdate, mx::array& ou
   if (out.size() == 0) return;
   with_element_type(out, [&]<typename T>(T) {
     const auto ls = l == nullptr ? std::nullopt : std::optional(Stack<T>(*l, out));
-    const Stack<T> vs(v, out), outs(out);
-    const double n = out.shape(-1), k = v.shape(-1),
-                 cost = n * n * k + 2 * kCostOfEntry * n * (n + k);
-    queue_batch(stream, outs.size(), cost,
-                [&](Scratch& scratch) { return Updater<T>(ls, vs, downdate, outs, scratch); });
+    queue_updates(ls, Stack<T>(v, out), downdate, Stack<T>(out), stream);
   });
 }
 
