@@ -21,11 +21,6 @@ void factor_with_jitter(const mx::array& a, const mx::array& jitter, int tries, 
 void solve(const mx::array& a, Part triangle, bool unit_diagonal, const mx::array& b, mx::array& x,
            mx::Stream stream);
 
-inline void solve(const mx::array& a, Part triangle, const mx::array& b, mx::array& x,
-                  mx::Stream stream) {
-  solve(a, triangle, /*unit_diagonal=*/false, b, x, stream);
-}
-
 void invert(const mx::array& l, mx::array& w, mx::Stream stream);
 
 void multiply(const mx::array& a, Part a_part, const mx::array& b, Part b_part, mx::array& c,
