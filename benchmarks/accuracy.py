@@ -116,7 +116,7 @@ def errors_table(results: Results, measure: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", nargs="+", type=int, default=[1000, 4000], metavar="N")
+    parser.add_argument("--sizes", nargs="+", type=int, default=[1000, 3000], metavar="N")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results")
     arguments = parser.parse_args()
     if min(arguments.sizes) < 2:

@@ -126,17 +126,17 @@ class Mlx(Library):
 
 
 def our_methods(upper: bool) -> dict[str, Method]:
-    mc: Any = mlx_cholesky
+    mc = mlx_cholesky
 
-    def likelihood(a: mx.array, y: mx.array) -> Array:
+    def likelihood(a: mx.array, y: mx.array) -> mx.array:
         factor = mc.cholesky(a, upper)
         white = mc.solve_triangular(factor.swapaxes(-1, -2) if upper else factor, y)
         return (white * white).sum() / 2 + mx.log(mx.diagonal(factor, 0, -2, -1)).sum()
 
-    def density(a: mx.array, y: mx.array) -> Array:
+    def density(a: mx.array, y: mx.array) -> mx.array:
         return -mc.gaussian_logpdf(y.squeeze(-1), 0, a).sum()
 
-    def squares(a: mx.array, b: mx.array) -> Array:
+    def squares(a: mx.array, b: mx.array) -> mx.array:
         return mc.solve_triangular(a, b).square().sum() / 2
 
     functions: dict[str, Function] = {
@@ -154,8 +154,8 @@ def our_methods(upper: bool) -> dict[str, Method]:
         functions |= {
             "gaussian_logpdf": mx.value_and_grad(density),
             "solve_gradient": mx.grad(squares),
-            "cholesky_logdet": lambda a: mc.cholesky_logdet(a),
-            "triangularize": lambda m: mc.triangularize(m),
+            "cholesky_logdet": mc.cholesky_logdet,
+            "triangularize": mc.triangularize,
             "pivoted_cholesky": lambda a, rank: mc.pivoted_cholesky(a, rank)[:2],
         }
     return {name: Method(function, upper) for name, function in functions.items()}

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from matrices import BACKEND
+from mlx_cholesky._cases import OPERATIONS, Case
 
 SCRIPT = Path(__file__).parent.parent / "benchmarks" / "run.py"
 SHAPES = [
@@ -20,6 +21,14 @@ SHAPES = [
     "cholesky_inv:40",
     "likelihood:40",
     "solve_gradient:3/500",
+    "gaussian_logpdf:3x20",
+    "cholesky_jitter:3x20",
+    "cholesky_logdet:3x20",
+    "cholesky_update:40/2",
+    "cholesky_append:40/3",
+    "triangularize:9x6/10",
+    "pivoted_cholesky:3x40/7",
+    "pivoted_cholesky:20/20",
 ]
 
 # Runs the script with one entry of every factor off by a little.
@@ -35,6 +44,25 @@ def wrong(a, upper=False, right=mlx_cholesky.cholesky):
 mlx_cholesky.cholesky = wrong
 del sys.argv[0]
 sys.path.insert(0, os.path.dirname(sys.argv[0]))
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+# Runs the script with every result of ours too large by a thousandth.
+WITH_WRONG_RESULTS = """
+import os, runpy, sys
+from mlx.utils import tree_map
+
+del sys.argv[0]
+sys.path.insert(0, os.path.dirname(sys.argv[0]))
+import libraries
+
+def spoiled(function):
+    def spoil(x):
+        return (x * 1.001).astype(x.dtype)
+    return libraries.Method(lambda *a, **k: tree_map(spoil, function(*a, **k)))
+
+right = libraries.our_methods(upper=False)
+libraries.our_methods = lambda upper: {name: spoiled(m.function) for name, m in right.items()}
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
@@ -72,9 +100,19 @@ def test_every_operation_is_timed_checked_saved_and_plotted(benchmark_script, tm
 
 
 def test_a_wrong_result_is_not_timed_and_fails_the_run(benchmark_script):
-    arguments = "--shapes", "200", "--contenders", "ours"
+    arguments = "--shapes", "200", "--contenders", "ours", "--seconds", "0.001"
     output = benchmark_script(*arguments, status=1, python_options=["-c", WITH_A_WRONG_FACTOR])
     assert "ours failed (ArithmeticError: the residual is" in output
+
+
+def test_the_check_of_every_operation_can_fail(benchmark_script, tmp_path):
+    assert {Case.parse(shape).operation for shape in SHAPES} == set(OPERATIONS)
+    options = "--contenders", "ours", "--seconds", "0.001", "--json", "run.json"
+    benchmark_script(
+        "--shapes", *SHAPES, *options, status=1, python_options=["-c", WITH_WRONG_RESULTS]
+    )
+    for row in json.loads((tmp_path / "run.json").read_text())["rows"]:
+        assert "the residual is" in row["timings"]["ours"]["failed"], row
 
 
 def test_a_broken_peer_and_a_slow_case_are_reported(benchmark_script, tmp_path, monkeypatch):
