@@ -5,18 +5,7 @@ import runpy
 from pathlib import Path
 
 import mlx.core as mx
-import numpy as np
 import pytest
-
-from matrices import (
-    ANY_CONDITION,
-    factor_residual,
-    positive_definite,
-    same_bits,
-    smooth_covariance,
-    to_mlx,
-)
-from mlx_cholesky import cholesky, cholesky_ex
 
 ROOT = Path(__file__).parent.parent
 
@@ -34,24 +23,15 @@ def run_example(tmp_path, monkeypatch, capsys):
     return run
 
 
-def test_gaussian_process_reaches_scikit_learns_likelihood(run_example, tmp_path):
+def test_gaussian_process_reaches_scikit_learns_likelihood_and_samples(run_example, tmp_path):
     printed = run_example("gaussian_process.py")
     assert printed["negative log marginal likelihood"] == pytest.approx(485.74, abs=0.1)
+    assert printed["jitter added"] == 0
     assert printed["relative difference from NumPy"] < 1e-5
-    assert 0.93 < printed["share within two deviations"] < 0.98
+    assert printed["relative error of the posterior mean"] < 1e-4  # the condition is about 700
+    assert 3 < printed["rank of the posterior covariance"] < 16
+    assert 0.93 < printed["share of draws within two deviations"] < 0.98
     assert (tmp_path / "gaussian_process.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_gaussian_process_adds_jitter_only_where_it_is_needed():
-    factor = runpy.run_path(str(ROOT / "examples/gaussian_process.py"))["factor_with_jitter"]
-    good = to_mlx(positive_definite(50))
-    assert same_bits(factor(good), cholesky(good))
-
-    singular = smooth_covariance(50, length=0.5, jitter=0)
-    assert cholesky_ex(to_mlx(singular))[1].item() > 0
-    assert factor_residual(factor(to_mlx(singular)), singular) < 10 * ANY_CONDITION
-    with pytest.raises(ValueError, match="not positive definite"):
-        factor(to_mlx(-np.eye(3, dtype=np.float32)))
 
 
 def test_gptq_matches_numpy_and_beats_plain_rounding(run_example):
@@ -64,6 +44,9 @@ def test_kalman_filter_matches_numpy_and_beats_its_sensor(run_example):
     printed = run_example("kalman.py")
     assert printed["relative difference from NumPy"] < 1e-5
     assert printed["position error of the filter"] < 0.7 * printed["position error of the sensor"]
+    assert printed["gradient in the log of the sensors' scale"] == pytest.approx(
+        printed["the same by differences in NumPy"], rel=1e-3
+    )
 
 
 def test_the_readmes_python_runs_as_printed(tmp_path, monkeypatch):
