@@ -193,7 +193,8 @@ def triangularize(m: mx.array, *, stream: StreamOrDevice = None) -> mx.array:
     This is the step of a square-root filter: ``L.T`` is the ``R`` of a QR factorization of ``m.T``.
 
     Args:
-        m: Matrices of shape ``(..., n, k)``, of any rank. Derivatives need rank ``n``.
+        m: Matrices of shape ``(..., n, k)``, of any rank. Derivatives need the first
+            ``min(n, k)`` rows to be independent.
         stream: Where to run. Defaults to the default device's stream.
 
     Returns:

@@ -78,7 +78,8 @@ class LogDeterminant : public ClosedForm<LogDeterminant, 1> {
   Derivatives pull_back(const Arrays& primals, const Arrays&, const mx::array& cotangent,
                         const std::vector<bool>&) const override {
     const mx::Stream s = stream();
-    return {diagonal_matrix(mx::divide(scaled(cotangent, 2, s), diagonal(primals[0], s), s), s)};
+    return {diagonal_matrix(
+        combine(mx::divide, scaled(cotangent, 2, s), diagonal(primals[0], s), s), s)};
   }
 };
 
@@ -136,16 +137,17 @@ class LogDensity : public ClosedForm<LogDensity, 3> {
     const auto alpha = find_alpha(primals);
     mx::array direction(0.0, alpha.dtype());
     if (tangents[kMean]) direction = *tangents[kMean];
-    if (tangents[kX]) direction = mx::subtract(direction, *tangents[kX], s);
-    if (!tangents[kCov]) return sum_along(mx::multiply(alpha, direction, s), -2, s);
+    if (tangents[kX]) direction = combine(mx::subtract, direction, *tangents[kX], s);
+    if (!tangents[kCov]) return sum_along(combine(mx::multiply, alpha, direction, s), -2, s);
 
     const auto half = scaled(*tangents[kCov], 0.5, s);
     const auto times_half = [&](const mx::array& b) {
       return multiply({half}, {b}, Part::kFull, s);
     };
-    direction = mx::add(direction, by_columns(half, alpha, times_half, s), s);
+    direction = combine(mx::add, direction, by_columns(half, alpha, times_half, s), s);
     const auto traces = sum_along(mx::multiply(find_inverse(primals), half, s), -1, s);
-    return sum_along(mx::subtract(mx::multiply(alpha, direction, s), traces, s), -2, s);
+    return sum_along(combine(mx::subtract, combine(mx::multiply, alpha, direction, s), traces, s),
+                     -2, s);
   }
 
   // A value that is not finite and has a zero cotangent contributes zero, and not 0 times NaN.
@@ -158,7 +160,7 @@ class LogDensity : public ClosedForm<LogDensity, 3> {
     const auto counts =
         mx::logical_or(mx::greater(primals[kValue], lowest, s), mx::stop_gradient(cotangent, s), s);
     const auto alpha = keep(counts, find_alpha(primals), s);
-    const auto weighted = mx::multiply(alpha, cotangent, s);
+    const auto weighted = combine(mx::multiply, alpha, cotangent, s);
 
     Derivatives gradients(3);
     if (wanted[kX]) gradients[kX] = mx::negative(sum_like(weighted, primals[kX], s), s);
@@ -171,7 +173,8 @@ class LogDensity : public ClosedForm<LogDensity, 3> {
               ? counts
               : mx::astype(sum_to(mx::astype(counts, dtype, s), each, s), mx::bool_, s);
       const auto weight = scaled(sum_to(cotangent, each, s), -0.5, s);
-      const auto term = keep(any_counts, mx::multiply(find_inverse(primals), weight, s), s);
+      const auto term =
+          keep(any_counts, combine(mx::multiply, find_inverse(primals), weight, s), s);
       const auto [left, right] =
           merge_like({scaled(weighted, 0.5, s)}, {transposed(alpha, s)}, cov, s);
       gradients[kCov] = add_product(term, 1, left, right, Part::kMirrored, s);
@@ -190,11 +193,11 @@ mx::array log_determinant(const mx::array& l, mx::Stream s) {
 mx::array log_density(const mx::array& x, const mx::array& mean, const mx::array& cov,
                       mx::Stream s) {
   const auto l = factor(cov, /*with_info=*/false, s)[0];
-  const auto z = solve_vectors({l, Part::kLower}, mx::subtract(x, mean, s), s);
+  const auto z = solve_vectors({l, Part::kLower}, combine(mx::subtract, x, mean, s), s);
   const mx::array constant(-0.5 * std::log(2 * std::numbers::pi), cov.dtype());
   const auto logs = mx::log(diagonal(mx::stop_gradient(l, s), s), s);
   const auto squares = scaled(mx::square(mx::stop_gradient(z, s), s), 0.5, s);
-  const auto terms = mx::subtract(mx::subtract(constant, logs, s), squares, s);
+  const auto terms = combine(mx::subtract, mx::subtract(constant, logs, s), squares, s);
   return LogDensity::attach({x, mean, cov, l, z, sum_along(terms, -2, s)}, s);
 }
 

@@ -108,12 +108,10 @@ class Keep : public PlainPrimitive {
   }
 };
 
-using Comparison = mx::array (*)(const mx::array&, const mx::array&, mx::StreamOrDevice);
-
 // A square mask, which compares the number of each entry's row with that of its column.
-mx::array square_mask(Comparison compare, const mx::array& x, mx::Stream s) {
+mx::array square_mask(Elementwise compare, const mx::array& x, mx::Stream s) {
   const auto rows = row_numbers(x, s);
-  return compare(rows, transposed(rows, s), s);
+  return combine(compare, rows, transposed(rows, s), s);
 }
 
 }  // namespace
@@ -150,12 +148,12 @@ mx::array diagonal_matrix(const mx::array& column, mx::Stream s) {
 
 mx::array dense(const Operand& x, mx::Stream s) {
   if (x.part == Part::kFull) return x.values;
-  const Comparison inside = x.part == Part::kLower ? mx::greater_equal : mx::less_equal;
+  const Elementwise inside = x.part == Part::kLower ? mx::greater_equal : mx::less_equal;
   return keep(square_mask(inside, x.values, s), x.values, s);
 }
 
 mx::array off_diagonal(const Operand& x, mx::Stream s) {
-  const Comparison inside = x.part == Part::kLower ? mx::greater : mx::less;
+  const Elementwise inside = x.part == Part::kLower ? mx::greater : mx::less;
   return keep(square_mask(inside, x.values, s), x.values, s);
 }
 

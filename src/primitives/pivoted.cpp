@@ -11,6 +11,7 @@
 #include "primitives/batching.h"
 #include "primitives/parts.h"
 #include "primitives/shapes.h"
+#include "primitives/sums.h"
 
 namespace mlx_cholesky {
 namespace {
@@ -23,7 +24,7 @@ struct Selection {
 Selection selection(const Arrays& outputs, mx::Stream s) {
   const mx::array& f = outputs[0];
   const auto pivots = mx::expand_dims(mx::stop_gradient(outputs[1], s), -2, s);
-  const Operand e{mx::astype(mx::equal(row_numbers(f, s), pivots, s), f.dtype(), s)};
+  const Operand e{mx::astype(combine(mx::equal, row_numbers(f, s), pivots, s), f.dtype(), s)};
   const auto unused = mx::astype(mx::less(transposed(pivots, s), mx::array(0), s), f.dtype(), s);
   const auto t = add_product(diagonal_matrix(unused, s), 1, transposed(e, s), {f}, Part::kLower, s);
   return {e, {t, Part::kLower}};

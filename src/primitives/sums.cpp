@@ -1,98 +1,20 @@
 #include "primitives/sums.h"
 
 #include <algorithm>
+#include <functional>
 #include <memory>
 #include <numeric>
 
-#include "cpu/cpu.h"
 #include "mlx/ops.h"
-#include "primitives/matrix_primitive.h"
+#include "primitives/base_primitive.h"
+#include "primitives/parts.h"
 #include "primitives/shapes.h"
 
 namespace mlx_cholesky {
 namespace {
 
 // MLX may add terms one after another. Up to here, that costs a few roundings.
-constexpr int kMostPlainTerms = 128;
-
-// A long sum is a product with a column of ones. The second input is that one.
-class Sum : public MatrixPrimitive {
- public:
-  Sum(mx::Stream stream, int axis) : MatrixPrimitive(stream), axis_(axis) {}
-
-  const char* name() const override { return "AccurateSum"; }
-
-  bool is_equivalent(const Primitive& other) const override {
-    return axis_ == static_cast<const Sum&>(other).axis_;
-  }
-
-  void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
-    evaluate(inputs, outputs, gpu::multiply);
-  }
-
- private:
-  void eval_lapack(const Arrays& inputs, Arrays& outputs) override {
-    evaluate(inputs, outputs, cpu::multiply);
-  }
-
-  void evaluate(const Arrays& inputs, Arrays& outputs, decltype(cpu::multiply)* multiply) {
-    const mx::array& x = inputs[0];
-    const int terms = x.shape(axis_);
-
-    // The other axes that are not of length one. The longest goes last, to be the product's rows.
-    std::vector<int> axes;
-    for (int axis = -static_cast<int>(x.ndim()); axis < 0; ++axis) {
-      if (axis != axis_ && x.shape(axis) != 1) axes.push_back(axis);
-    }
-    const auto longest = std::ranges::max_element(axes, {}, [&](int a) { return x.shape(a); });
-    if (!axes.empty()) std::iter_swap(longest, axes.end() - 1);
-
-    mx::Shape shape(axes.empty() ? 1 : 0, 1);
-    mx::Strides strides(shape.size(), 0);
-    for (int axis : axes) {
-      shape.push_back(x.shape(axis));
-      strides.push_back(x.strides(axis));
-    }
-    shape.push_back(terms);
-    strides.push_back(x.strides(axis_));
-    mx::array rows(shape, x.dtype(), nullptr, {});
-    rows.copy_shared_buffer(x, strides, {false, false, false}, x.data_size());
-    mx::array ones({terms, 1}, x.dtype(), nullptr, {});
-    ones.copy_shared_buffer(inputs[1], {0, 0}, {true, false, false}, 1);
-    shape.back() = 1;
-    mx::array sums(shape, x.dtype(), nullptr, {});
-    multiply(rows, Part::kFull, ones, Part::kFull, sums, Part::kFull, stream());
-
-    mx::Strides restored = outputs[0].strides();
-    for (size_t i = 0; i < axes.size(); ++i) restored[x.ndim() + axes[i]] = sums.strides()[i];
-    const mx::array::Flags flags{true, std::ranges::is_sorted(axes), axes.size() < 2};
-    outputs[0].copy_shared_buffer(sums, restored, flags, sums.size());
-  }
-
-  Shapes result_shapes(const Arrays& inputs) const override {
-    check_size(inputs[0].shape());
-    mx::Shape shape = inputs[0].shape();
-    shape[shape.size() + axis_] = 1;
-    return {shape};
-  }
-
-  Arrays apply(const Arrays& inputs) const override {
-    return {sum_along(inputs[0], axis_, stream())};
-  }
-
-  bool is_constant(size_t input) const override { return input > 0; }
-
-  mx::array push_forward(const Arrays&, const Arrays&, const Derivatives& tangents) const override {
-    return sum_along(*tangents[0], axis_, stream());
-  }
-
-  Derivatives pull_back(const Arrays& primals, const Arrays&, const mx::array& cotangent,
-                        const std::vector<bool>&) const override {
-    return {spread(cotangent, primals[0], stream())};
-  }
-
-  int axis_;
-};
+constexpr int kBlockTerms = 64;
 
 // A view of the first input. With `exact`, it must need no broadcasting.
 class Spread : public PlainPrimitive {
@@ -141,12 +63,37 @@ mx::array view_against(const mx::array& x, const mx::array& other, bool exact, m
   return make_node(std::make_shared<Spread>(s, exact), {x, mx::stop_gradient(other, s)}, x.dtype());
 }
 
+// A product with a column of ones, which records no size. The longest other axis makes its rows.
+mx::array sum_by_product(const mx::array& x, int axis, mx::Stream s) {
+  const auto terms_last = mx::swapaxes(x, axis, -1, s);
+  const mx::Shape& shape = terms_last.shape();
+  const auto longest =
+      static_cast<int>(std::max_element(shape.begin(), shape.end() - 1) - shape.begin());
+  const auto rows = mx::swapaxes(terms_last, longest, -2, s);
+  const auto ones = spread(mx::array(1.0, x.dtype()), row_numbers(transposed(rows, s), s), s);
+  const auto sums = multiply({rows}, {ones}, Part::kFull, s);
+  return mx::swapaxes(mx::swapaxes(sums, longest, -2, s), axis, -1, s);
+}
+
 }  // namespace
 
+// A tree: whole blocks are summed, then their sums, and what is left over is added last.
 mx::array sum_along(const mx::array& x, int axis, mx::Stream s) {
-  const bool is_short = x.shape(axis) <= kMostPlainTerms && !is_shapeless(x, s);
-  if (is_short || x.ndim() > gpu::kMaxBatchAxes + 2) return mx::sum(x, axis, /*keepdims=*/true, s);
-  return make_node(std::make_shared<Sum>(s, axis), {x, mx::array(1.0, x.dtype())}, x.dtype());
+  if (is_shapeless(x, s)) return sum_by_product(x, axis, s);
+  const int terms = x.shape(axis);
+  if (terms <= kBlockTerms) return mx::sum(x, axis, /*keepdims=*/true, s);
+
+  const int blocks = terms / kBlockTerms;
+  const auto range = [&](int first, int last) {
+    mx::Shape start(x.ndim(), 0), stop = x.shape();
+    start.end()[axis] = first;
+    stop.end()[axis] = last;
+    return mx::slice(x, std::move(start), std::move(stop), s);
+  };
+  const auto whole = mx::unflatten(range(0, blocks * kBlockTerms), axis, {blocks, kBlockTerms}, s);
+  const auto total = sum_along(mx::sum(whole, axis, /*keepdims=*/false, s), axis, s);
+  if (terms % kBlockTerms == 0) return total;
+  return mx::add(total, sum_along(range(blocks * kBlockTerms, terms), axis, s), s);
 }
 
 mx::array sum_to(const mx::array& x, const mx::Shape& shape, mx::Stream s) {
@@ -166,8 +113,15 @@ mx::array sum_to(const mx::array& x, const mx::Shape& shape, mx::Stream s) {
 }
 
 mx::array spread(const mx::array& x, const mx::array& other, mx::Stream s) {
-  const bool fits = mx::broadcast_shapes(x.shape(), other.shape()) == x.shape();
-  return fits && !is_shapeless(x, s) ? x : view_against(x, other, /*exact=*/false, s);
+  if (is_shapeless(x, s)) return view_against(x, other, /*exact=*/false, s);
+  const mx::Shape shape = mx::broadcast_shapes(x.shape(), other.shape());
+  if (shape == x.shape()) return x;
+  // A stand-in, so that `other` need not be evaluated.
+  return view_against(x, mx::broadcast_to(mx::array(false), shape, s), /*exact=*/false, s);
+}
+
+mx::array combine(Elementwise op, const mx::array& a, const mx::array& b, mx::Stream s) {
+  return is_shapeless(a, s) ? op(spread(a, b, s), spread(b, a, s), s) : op(a, b, s);
 }
 
 mx::array checked_like(const mx::array& gradient, const mx::array& primal, mx::Stream s) {

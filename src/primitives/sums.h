@@ -1,12 +1,13 @@
 // Sums and broadcasts, each the other's gradient. Unlike MLX's, these sums stay accurate over
-// millions of terms, and the derivatives of both record no size.
+// millions of terms, and in a shapeless trace neither they nor their derivatives record a size.
 #pragma once
 
+#include "mlx/utils.h"
 #include "primitives/primitives.h"
 
 namespace mlx_cholesky {
 
-// Sums along a negative `axis`, which stays, with length one.
+// Sums matrices along a negative `axis`, which stays, with length one.
 mx::array sum_along(const mx::array& x, int axis, mx::Stream s);
 
 // Sums `x` over the axes along which an array of this shape would be broadcast to it.
@@ -18,6 +19,11 @@ inline mx::array sum_like(const mx::array& x, const mx::array& primal, mx::Strea
 
 // `x` broadcast against `other`, of which only the shape counts.
 mx::array spread(const mx::array& x, const mx::array& other, mx::Stream s);
+
+// One of MLX's elementwise operations, on arrays that may differ in shape. Without shapes, a fused
+// kernel would broadcast an axis of length zero against one of length one, and get one.
+using Elementwise = mx::array (*)(const mx::array&, const mx::array&, mx::StreamOrDevice);
+mx::array combine(Elementwise op, const mx::array& a, const mx::array& b, mx::Stream s);
 
 // `gradient` itself, refused whenever its shape is not the primal's.
 mx::array checked_like(const mx::array& gradient, const mx::array& primal, mx::Stream s);

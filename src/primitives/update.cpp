@@ -49,6 +49,21 @@ class Update : public MatrixPrimitive {
     return {update(l, inputs[0], downdate_, stream())};
   }
 
+  // A tall V alone fills only as many columns of R as it has. With the identity in the others, R is
+  // the factor of V V^T plus a constant, so it has the same derivatives, and an inverse.
+  Operand regular_factor(const Arrays& primals, const mx::array& r) const {
+    const mx::Stream s = stream();
+    const mx::array& v = primals[0];
+    if (old_factor(primals) || (v.shape(-1) >= v.shape(-2) && !is_shapeless(v, s))) {
+      return {r, Part::kLower};
+    }
+    const int last = static_cast<int>(v.ndim()) - 1;
+    const auto width = mx::number_of_elements(v, {last}, /*inverted=*/false, mx::int32, s);
+    const auto filled = mx::less(row_numbers(r, s), width, s);
+    const auto ones = diagonal_matrix(mx::astype(mx::logical_not(filled, s), r.dtype(), s), s);
+    return {mx::add(keep(transposed(filled, s), r, s), ones, s), Part::kLower};
+  }
+
   // sign Q_V for the first input, and Q_L for the second.
   Operand signed_q(const Operand& r, const Arrays& primals, size_t input) const {
     const mx::Stream s = stream();
@@ -60,7 +75,7 @@ class Update : public MatrixPrimitive {
   mx::array push_forward(const Arrays& primals, const Arrays& outputs,
                          const Derivatives& tangents) const override {
     const mx::Stream s = stream();
-    const Operand r{outputs[0], Part::kLower};
+    const Operand r = regular_factor(primals, outputs[0]);
     std::optional<mx::array> x;
     for (size_t input = 0; input < primals.size(); ++input) {
       if (!tangents[input]) continue;
@@ -77,7 +92,7 @@ class Update : public MatrixPrimitive {
   Derivatives pull_back(const Arrays& primals, const Arrays& outputs, const mx::array& cotangent,
                         const std::vector<bool>& wanted) const override {
     const mx::Stream s = stream();
-    const Operand r{outputs[0], Part::kLower};
+    const Operand r = regular_factor(primals, outputs[0]);
     const Operand rt = transposed(r, s);
     const auto p = multiply(rt, {cotangent, Part::kLower}, Part::kMirrored, s);
     Derivatives gradients(primals.size());
