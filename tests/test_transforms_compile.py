@@ -8,21 +8,17 @@ import pytest
 
 import mlx_cholesky as mc
 from matrices import DERIVATIVE, TWO_SOLVES, positive_definite, same_bits, to_mlx
-from transform_cases import CASES, every_case, every_solve, gradients_of, loss_of, worst_error
+from transform_cases import (
+    CASES,
+    every_case,
+    every_solve,
+    gradients_of,
+    loss_of,
+    traced_once,
+    worst_error,
+)
 
 pytestmark = pytest.mark.usefixtures("kernels")
-
-
-def traced_once(function):
-    """`function` compiled without shapes. A second trace, which would hide a fault, fails."""
-    traces = []
-
-    def counted(*args):
-        assert not traces, "traced again"
-        traces.append(True)
-        return function(*args)
-
-    return mx.compile(counted, shapeless=True)
 
 
 def test_nodes_that_differ_are_not_merged():

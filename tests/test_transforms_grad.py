@@ -20,9 +20,11 @@ from matrices import (
 )
 from operations import extra_memory
 from transform_cases import (
+    along,
     every_case,
     every_solve,
     gradients_of,
+    inner,
     loss_of,
     model_gradients,
     noise_like,
@@ -43,16 +45,6 @@ BROADCASTS = [
     ((1, 2), (2, 1, 3, 2)),
     ((2, 1, 1, 2, 1, 1, 1, 1, 1, 1), (2, 1, 2, 1, 1, 1, 1, 2, 1, 3, 1)),
 ]
-
-
-def inner(xs, ys):
-    return sum((x * y).sum() for x, y in zip(xs, ys, strict=True))
-
-
-def along(function, direction):
-    """The function that returns the derivative of `function` along `direction`."""
-    direction = [to_mlx(d) for d in direction]
-    return lambda *args: mx.jvp(function, list(args), direction)[1]
 
 
 def check_gradients(case, inputs):

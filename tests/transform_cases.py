@@ -1,5 +1,6 @@
 """The five differentiable functions, each with its inputs and a float64 model in NumPy."""
 
+import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -107,3 +108,35 @@ def worst_error(got, want):
         assert x.shape == y.shape, f"got shape {x.shape}, wanted {y.shape}"
         errors.append(np.linalg.norm(x - y) / np.linalg.norm(y))
     return np.max(errors)
+
+
+def inner(xs, ys):
+    return sum((x * y).sum() for x, y in zip(xs, ys, strict=True))
+
+
+def along(function, direction):
+    """The function that returns the derivative of `function` along `direction`."""
+    direction = [to_mlx(d) for d in direction]
+    return lambda *args: mx.jvp(function, list(args), direction)[1]
+
+
+def traced_once(function):
+    """`function` compiled without shapes. A second trace, which would hide a fault, fails."""
+    traces = []
+
+    def counted(*args):
+        assert not traces, "traced again"
+        traces.append(True)
+        return function(*args)
+
+    return mx.compile(counted, shapeless=True)
+
+
+@pytest.fixture
+def unfused():
+    """Compile without fusing elementwise operations: each fused kernel takes a second to build."""
+    set_compile_mode = ctypes.CDLL(mx.__file__)._ZN3mlx4core16set_compile_modeENS0_11CompileModeE
+    no_fuse = 2
+    set_compile_mode(no_fuse)
+    yield
+    mx.enable_compile()

@@ -1,0 +1,169 @@
+"""cholesky_update, triangularize and cholesky_append: widths, singular input and failures."""
+
+import mlx.core as mx
+import numpy as np
+import pytest
+
+import mlx_cholesky as mc
+from matrices import (
+    ANY_CONDITION,
+    DERIVATIVE,
+    ON_GPU,
+    WELL_CONDITIONED,
+    either_triangle,
+    factor_residual,
+    gaussian,
+    gram,
+    only_triangle,
+    positive_definite,
+    reference_factor,
+    relative_error,
+    same_bits,
+    to_mlx,
+    triangular,
+)
+from transform_cases import along, loss_of, model_gradients, slope, worst_error
+
+pytestmark = pytest.mark.usefixtures("kernels")
+
+
+def assert_failed(factor, upper=False):
+    factor = np.array(factor)
+    np.testing.assert_array_equal(factor, only_triangle(np.full_like(factor, np.nan), upper, 0))
+
+
+@pytest.mark.parametrize(
+    "n, k",
+    [(5, 0), (70, 0), (5, 1), (5, 70), (33, 33), (70, 5), (70, 65), (130, 1), (200, 17)]
+    + [(n, k) for n in [530] + [2100] * ON_GPU for k in (1, 9)],
+)
+def test_an_update_and_the_downdate_that_undoes_it(n, k):
+    factor, v = triangular(n), gaussian(n, k) / np.float32(np.sqrt(n + k))
+    grown = mc.cholesky_update(to_mlx(factor), to_mlx(v))
+    assert factor_residual(grown, gram(factor) + gram(v)) < ANY_CONDITION
+    back = mc.cholesky_update(grown, to_mlx(v), downdate=True)
+    assert factor_residual(back, gram(factor)) < 2 * ANY_CONDITION
+
+
+@either_triangle
+def test_one_vector_updates_a_whole_batch(upper):
+    factor, v = triangular(6, (6,), upper), gaussian(6)
+    grown = mc.cholesky_update(to_mlx(factor), to_mlx(v), upper=upper)
+    assert factor_residual(grown, gram(factor, upper) + np.outer(v, v), upper) < ANY_CONDITION
+
+
+@pytest.mark.parametrize("n", [6, 70])
+@pytest.mark.parametrize("k", [1, 3])
+def test_an_update_takes_any_triangle(n, k):
+    """Zero, singular, and with negative entries on the diagonal."""
+    columns = np.stack([np.zeros(n), np.arange(n) % 3, (-1) ** np.arange(n)]).astype(np.float32)
+    factor, v = triangular(n) * columns[:, None], gaussian(n, k)
+    grown = mc.cholesky_update(to_mlx(factor), to_mlx(v))
+    assert factor_residual(grown, gram(factor) + gram(v)) < ANY_CONDITION
+
+
+@pytest.mark.parametrize("n", [3, 40, 140])
+@pytest.mark.parametrize("k", [1, 2])
+@pytest.mark.parametrize("downdate", [False, True])
+def test_a_failure_spoils_only_its_own_matrix(n, k, downdate):
+    factor, v = triangular(n, (4,)), gaussian(4, n, k) / np.float32(8 * np.sqrt(n))
+    factor[0, -1, 0] = np.nan
+    v[1, 0, 0], v[3, -1, -1] = (9, 9) if downdate else (np.nan, np.inf)
+    got = np.array(mc.cholesky_update(to_mlx(factor), to_mlx(v), downdate=downdate))
+    assert_failed(got[[0, 1, 3]])
+    want = gram(factor[2]) + (-1) ** downdate * gram(v[2])
+    assert factor_residual(got[2], want) < ANY_CONDITION
+
+
+def test_a_downdate_to_a_singular_matrix_fails():
+    assert_failed(mc.cholesky_update(mx.eye(3), mx.array([0.0, 1, 0]), downdate=True))
+
+
+@pytest.mark.parametrize(
+    "batch, n, k",
+    [(70, 1, 1), (33, 3, 2), (9, 6, 10), (2, 8, 300), (2, 33, 1), (2, 40, 33), (1, 140, 150)],
+)
+def test_triangularize_at_any_width(batch, n, k):
+    m = gaussian(batch, n, k)
+    m[0, n // 2] = m[0, 0]  # rank is lost in the middle
+    assert factor_residual(mc.triangularize(to_mlx(m)), gram(m)) < ANY_CONDITION
+
+
+@pytest.mark.parametrize("shape", [(3, 0), (70, 0), (3, 5), (70, 2)], ids=str)
+def test_the_root_of_nothing_is_zero(shape):
+    np.testing.assert_array_equal(
+        np.array(mc.triangularize(mx.zeros(shape))), np.zeros(2 * shape[:1])
+    )
+
+
+@pytest.mark.parametrize(
+    "root",
+    [mc.triangularize, lambda m: mc.cholesky_update(m[:, :3], m[:, 3:])],
+    ids=["root", "sum"],
+)
+def test_neither_the_value_nor_a_derivative_squares_the_condition(root):
+    """The rows differ by 1e-4, so in float32 their products are all the same."""
+    m = np.array([[1, 0, 0, 1], [1, 1e-4, 0, 1], [1, 0, 1e-4, 1]], np.float32)
+    direction = np.tril(gaussian(3, 4)) + np.float32([0, 0, 0, 1])
+
+    def log_det(m):
+        return mc.cholesky_logdet(root(m))
+
+    want = 2 * np.linalg.pinv(m.astype(np.float64)).T
+    assert log_det(to_mlx(m)).item() == pytest.approx(np.log(2e-16), abs=0.01)
+    got = np.tril(np.array(mx.grad(log_det)(to_mlx(m))))
+    assert relative_error(got, np.tril(want)) < 0.01
+    assert worst_error(along(log_det, [direction])(to_mlx(m)), [np.sum(want * direction)]) < 0.01
+
+
+@pytest.mark.parametrize("n, k", [(4, 1), (5, 3), (3, 0)])
+def test_derivatives_of_the_root_of_a_tall_matrix(n, k):
+    def model(m):
+        r = np.linalg.qr(m.T, "r")
+        return np.pad(r.T * np.sign(np.diagonal(r)), [(0, 0), (0, n - k)])
+
+    m, direction = gaussian(n, k) + 3 * np.eye(n, k, dtype=np.float32), [gaussian(n, k, seed=1)]
+    got = along(mc.triangularize, direction)(to_mlx(m))[0]
+    np.testing.assert_allclose(np.array(got), slope(model, [m], direction), atol=DERIVATIVE)
+    got, (want,) = (
+        mx.grad(loss_of(mc.triangularize))(to_mlx(m)),
+        model_gradients(loss_of(model, np), [m]),
+    )
+    np.testing.assert_allclose(np.array(got), want, atol=DERIVATIVE)
+
+
+def append(a, n, upper=False):
+    old = only_triangle(reference_factor(positive_definite(a.shape[-1])[:n, :n], upper), upper)
+    arguments = old, a[..., :n, n:], only_triangle(a[..., n:, n:], upper)
+    return old, np.array(mc.cholesky_append(*map(to_mlx, arguments), upper=upper))
+
+
+@either_triangle
+@pytest.mark.parametrize("n, m", [(0, 0), (0, 3), (4, 0), (31, 1), (64, 1), (30, 70), (130, 33)])
+def test_an_append_keeps_the_old_factor(n, m, upper):
+    a = positive_definite(n + m)
+    old, grown = append(a, n, upper)
+    assert factor_residual(grown, a, upper) < WELL_CONDITIONED
+    assert same_bits(grown[:n, :n], only_triangle(old, upper, 0))
+
+
+@either_triangle
+@pytest.mark.parametrize("n, m", [(3, 1), (70, 3)])
+def test_a_failed_append_is_a_whole_triangle_of_nan(n, m, upper):
+    a = np.repeat(positive_definite(n + m)[None], 3, axis=0)
+    a[0, -1, -1], a[2, 0, -1] = 0, np.nan
+    _, grown = append(a, n, upper)
+    assert_failed(grown[::2], upper)
+    assert factor_residual(grown[1], a[1], upper) < WELL_CONDITIONED
+
+
+def test_appending_to_a_failed_or_singular_factor_fails():
+    old = mx.array([[[1.0, 0], [np.nan, 1]], [[1, 0], [1, 0]]])
+    assert_failed(mc.cholesky_append(old, mx.zeros((2, 1)), mx.ones((1, 1))))
+
+
+def test_a_factor_grown_one_row_at_a_time():
+    a, factor = positive_definite(12), mx.zeros((0, 0))
+    for n in range(12):
+        factor = mc.cholesky_append(factor, to_mlx(a[:n, n, None]), to_mlx(a[n, n].reshape(1, 1)))
+    assert factor_residual(factor, a) < WELL_CONDITIONED
