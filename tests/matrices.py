@@ -14,7 +14,7 @@ BACKEND = mlx_cholesky.backend()
 ON_GPU = BACKEND in ("metal", "cuda")
 LARGEST = {"emulator": 1100, "cpu": 2200}.get(BACKEND, 8192)
 
-# The accuracy that the package promises in float32.
+# The accuracy that the tests demand in float32, on these inputs. docs/accuracy.md has harder ones.
 WELL_CONDITIONED = 3e-7  # factor_residual
 ANY_CONDITION = 1e-6  # factor_residual
 ONE_SOLVE = 2e-6  # solve_triangular and tri_inv: relative_error, or backward_error

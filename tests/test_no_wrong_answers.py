@@ -9,8 +9,11 @@ from hypothesis import strategies as st
 import mlx_cholesky as mc
 from family_cases import FAMILY, LOWER, NAMED, Member, over
 from matrices import (
+    BACKEND,
     DERIVATIVE,
+    ONE_SOLVE,
     gaussian,
+    gram,
     positive_definite,
     relative_error,
     same_bits,
@@ -131,6 +134,13 @@ def test_a_right_hand_side_shared_by_many_matrices(batch):
     got = mx.grad(lambda b: (mc.solve_triangular(repeated, b) * to_mlx(weights)).sum())(to_mlx(b))
     count = np.prod(batch) / np.prod(b.shape[:-2])
     assert relative_error(got * 1, count * np.linalg.solve(a.T, np.float64(weights))) < DERIVATIVE
+
+
+def test_the_gradient_of_one_factor_over_many_right_hand_sides():
+    a, b = triangular(3), gaussian(3, 4_000_000 if BACKEND != "emulator" else 60_000)
+    _, (got,) = mx.vjp(lambda a: mc.solve_triangular(a, to_mlx(b)), [to_mlx(a)], [to_mlx(b)])
+    w = np.linalg.inv(np.float64(a))
+    assert relative_error(got, -np.tril(w.T @ gram(b) @ w.T)) < ONE_SOLVE
 
 
 # Shapes

@@ -162,6 +162,10 @@ def test_appending_to_a_failed_or_singular_factor_fails():
     assert_failed(mc.cholesky_append(old, mx.zeros((2, 1)), mx.ones((1, 1))))
 
 
+def test_an_appended_last_pivot_may_be_zero():
+    assert mc.cholesky_append(*[mx.ones((1, 1))] * 3).tolist() == [[1, 0], [1, 0]]
+
+
 def test_a_factor_grown_one_row_at_a_time():
     a, factor = positive_definite(12), mx.zeros((0, 0))
     for n in range(12):

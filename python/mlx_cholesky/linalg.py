@@ -212,7 +212,7 @@ def cholesky_append(
 ) -> mx.array:
     """Find the factor of ``[[A, b], [b.T, c]]`` from that of ``A``.
 
-    A grown matrix that is not positive definite gives a whole triangle of NaN.
+    A grown matrix that fails, as in :func:`cholesky`, gives a whole triangle of NaN.
 
     Args:
         L: Factors of shape ``(..., n, n)``.
