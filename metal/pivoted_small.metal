@@ -52,6 +52,17 @@ METAL_FUNC float dot_with_pivot(const thread float* mine, bool is_pivot_row, int
   return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
+// LLVM makes a plain shift into a memmove, which keeps the array in memory.
+template <int N>
+METAL_FUNC void push_front(thread float* values, float value) {
+  UNROLL
+  for (int j = 0; j < N; ++j) {
+    const float displaced = values[j];
+    values[j] = value;
+    value = displaced;
+  }
+}
+
 template <int N>
 METAL_FUNC void pivoted_of_width(const device float* a_buffer, device float* out,
                                  device int* pivots, device int* ranks,
@@ -81,9 +92,7 @@ METAL_FUNC void pivoted_of_width(const device float* a_buffer, device float* out
     const bool is_free = goes_on && !is_taken(diagonal);
     const float given = is_free ? symmetric_entry(a, row, best.row) : 0.0f;
     const float known = dot_with_pivot<N>(mine, row == best.row, column, stage + index - row);
-    UNROLL
-    for (int j = N - 1; j > 0; --j) mine[j] = mine[j - 1];
-    mine[0] = is_free ? column_entry(diagonal, row, best, given - known) : 0.0f;
+    push_front<N>(mine, is_free ? column_entry(diagonal, row, best, given - known) : 0.0f);
     if (!goes_on) continue;
     put(out, f, column, mine[0]);
     if (row == column) pivot = best.row;
