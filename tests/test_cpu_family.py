@@ -115,6 +115,15 @@ def test_an_update_whose_squares_are_out_of_range(n, k, dtype):
     assert is_failed(update(lower, np.full_like(v, limits.max)))
 
 
+@each_cpu_type
+def test_a_small_update_has_the_same_bits_whatever_its_neighbours(dtype):
+    lower, v = triangular(6, (7,), dtype=dtype), gaussian(7, 6, 3, dtype=dtype)
+    lower[1], lower[2, 4, 1], v[4] = 0, np.nan, v[4] * np.finfo(dtype).max ** 0.75
+    got = update(lower, v)
+    assert [is_failed(x) for x in got] == [i == 2 for i in range(7)]
+    assert all(same_bits(update(lower[i], v[i]), got[i]) for i in range(7))
+
+
 @needs_float32
 def test_triangularize_with_a_million_columns():
     m = np.full((3, 1_000_000), 0.1, np.float32)
@@ -127,12 +136,14 @@ def test_triangularize_with_a_million_columns():
 
 @each_cpu_type
 @pytest.mark.parametrize(
-    "n, limit", [(1, 1), (31, 31), (128, 128), (129, 129), (330, 20), (330, 192), (330, 330)]
+    "n, limit", [(1, 1), (31, 31), (64, 64), (65, 65), (330, 20), (330, 192), (1100, 600)]
 )
 def test_the_pivoted_factor_is_lapacks(n, limit, dtype):
     """The diagonal is spread out, so that rounding cannot change the order."""
-    scales = 1.01 ** np.random.default_rng(n).permutation(n)
-    a = (scales[:, None] * (positive_definite(n, (2,)) + 30 * np.eye(n)) * scales).astype(dtype)
+    scales = 1.004 ** np.random.default_rng(n).permutation(n)
+    a = (
+        scales[:, None] * (positive_definite(n, (1 + (n < 1000),)) + 300 * np.eye(n)) * scales
+    ).astype(dtype)
     for matrix, factor, pivots, rank in zip(a, *pivoted(a, limit), strict=True):
         packed, order, _, _ = scipy.linalg.lapack.dpstrf(matrix, lower=True)
         assert rank == limit and pivots.tolist() == (order[:limit] - 1).tolist()

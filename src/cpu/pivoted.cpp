@@ -34,6 +34,9 @@ constexpr int64_t kRowsPerFirstColumn = 16;
 // The rows that a thread takes in a step, and the fewest that are worth a call to gemv.
 constexpr int64_t kRowsPerPiece = 4096, kMinBlasRows = 12;
 
+// The mean distance between pivots from which memmove beats moving entries one by one.
+constexpr int64_t kMinRun = 16;
+
 struct Extremes {
   double largest, smallest;
 };
@@ -93,7 +96,8 @@ class Pivoter {
         pivot_row_(scratch.vector<T>(first_width_)),
         diagonal_(scratch.vector<double>(n_)),
         rows_(scratch.vector<int32_t>(n_)),
-        taken_(scratch.vector<int32_t>(first_width_ + 1)) {}
+        taken_(scratch.vector<int32_t>(first_width_)),
+        kept_(scratch.vector<int32_t>(complement_.rows)) {}
 
   void operator()(const Team& team, int64_t index) {
     const Matrix<T> f = factors_[index];
@@ -157,13 +161,6 @@ class Pivoter {
     return all_finite(diagonal_, n_);
   }
 
-  // Calls f(first, last, skipped) for each run of positions that the panel has not taken.
-  // taken_ must be sorted, and end with S's size.
-  template <typename F>
-  void for_each_live_run(const F& f) const {
-    for (int64_t t = 0; t <= width_; ++t) f(t == 0 ? 0 : taken_[t - 1] + 1, int64_t{taken_[t]}, t);
-  }
-
   // Returns whether the column is finite.
   bool add_column(const Team& team, int64_t p) {
     T* column = &panel_(width_, 0);
@@ -212,34 +209,36 @@ class Pivoter {
                       });
   }
 
-  // Moves the entries at live positions below `end` to the front of `to`, which may be `from`.
+  // Moves the entries at the first `count` kept positions to the front of `to`, which may be
+  // `from`.
   template <typename U>
-  void squeeze(const U* from, int64_t stride, U* to, int64_t end) const {
-    for_each_live_run([&](int64_t first, int64_t last, int64_t skipped) {
-      last = std::min(last, end);
-      if (stride != 1) {
-        for (int64_t i = first; i < last; ++i) to[i - skipped] = from[i * stride];
-      } else if (first < last) {
-        std::memmove(to + first - skipped, from + first, (last - first) * sizeof(U));
-      }
-    });
+  void squeeze(const U* from, int64_t stride, U* to, int64_t count) const {
+    if (stride != 1 || size_ < kMinRun * width_) {
+      for (int64_t i = 0; i < count; ++i) to[i] = from[kept_[i] * stride];
+      return;
+    }
+    for (int64_t t = 0, first = 0; first < count; ++t) {
+      const int64_t last = t == width_ ? count : std::min(taken_[t] - t, count);
+      std::memmove(to + first, from + first + t, (last - first) * sizeof(U));
+      first = last;
+    }
   }
 
   void subtract_panel(const Team& team) {
-    std::sort(taken_, taken_ + width_);
-    taken_[width_] = static_cast<int32_t>(size_);
-    for_each_live_run([&](int64_t first, int64_t last, int64_t skipped) {
-      for (int64_t i = first; i < last; ++i) {
-        T* row = &complement_(i - skipped, 0);
-        squeeze(&s_(i, 0), s_.column_stride, row, i + 1);
-        if (s_scale_ == 1) continue;
-        for (int64_t j = 0; j <= i - skipped; ++j) row[j] *= s_scale_;
-      }
-    });
-    for (int64_t j = 0; j < width_; ++j) squeeze(&panel_(j, 0), 1, &panel_(j, 0), size_);
-    squeeze(diagonal_, 1, diagonal_, size_);
-    squeeze(rows_, 1, rows_, size_);
-    size_ -= width_;
+    int64_t left = 0;
+    for (int32_t i = 0; i < size_; ++i) {
+      (std::isnan(diagonal_[i]) ? taken_[i - left] : kept_[left++]) = i;
+    }
+    for (int64_t i = 0; i < left; ++i) {
+      T* row = &complement_(i, 0);
+      squeeze(&s_(kept_[i], 0), s_.column_stride, row, i + 1);
+      if (s_scale_ == 1) continue;
+      for (int64_t j = 0; j <= i; ++j) row[j] *= s_scale_;
+    }
+    for (int64_t j = 0; j < width_; ++j) squeeze(&panel_(j, 0), 1, &panel_(j, 0), left);
+    squeeze(diagonal_, 1, diagonal_, left);
+    squeeze(rows_, 1, rows_, left);
+    size_ = left;
     s_ = complement_.block(0, 0, size_, size_);
     s_scale_ = 1;
     tiled::subtract_square(team, panel_.block(0, 0, width_, size_).transposed(), s_);
@@ -259,6 +258,7 @@ class Pivoter {
   double* diagonal_;      // of S - P P^T
   int32_t* rows_;         // the row of A at each position
   int32_t* taken_;        // the positions of the panel's pivots
+  int32_t* kept_;         // the other positions, once the panel is full
   Matrix<T> s_{};
   int64_t size_ = 0, width_ = 0;  // of S and of P
   T scale_ = 1;                   // all work is on A times this
