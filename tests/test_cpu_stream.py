@@ -137,6 +137,15 @@ def test_adding_a_product(rows, columns, depth, sign, dtype):
 
 
 @needs_float32
+@pytest.mark.parametrize("rows, columns, depth", [(200, 3, 8200), (258, 2, 65540)])
+def test_adding_long_sums(rows, columns, depth):
+    s, a, b = gaussian(rows, columns), gaussian(rows, 1), gaussian(depth, columns)
+    got = _ext.add_product(to_mlx(s), mx.broadcast_to(to_mlx(a), (rows, depth)), to_mlx(b), -1)
+    want = s - a * b.astype(np.float64).sum(0)
+    assert relative_error(got, want) < ulps(1, np.float32)
+
+
+@needs_float32
 @pytest.mark.parametrize("layout", ["rows", "columns"])
 def test_a_sum_of_millions_of_terms_is_rounded_once(layout):
     """Equal terms are the worst case: their rounding errors all go the same way."""
@@ -301,6 +310,11 @@ def test_a_solve_does_not_copy_a_matrix_that_blas_can_read(layout):
     b = mx.ones((4, 300, 1), mx.float64)
     mx.eval(a, b)
     assert extra_memory(lambda: mc.cholesky_solve(a, b)) < a.nbytes / 8
+
+
+def test_a_product_does_not_copy_whole_triangles():
+    a = to_mlx(triangular(1100, dtype=np.float64))
+    assert extra_memory(lambda: mc.cholesky_inv(a)) < 1.6 * a.nbytes  # one of them is L's inverse
 
 
 @pytest.mark.parametrize("call", ["cholesky(a)", "tri_inv(a)", "solve_triangular(a, a)"])

@@ -1,6 +1,8 @@
 // C = A B and C = S + sign A B, for every combination of triangles.
 #include <algorithm>
 #include <optional>
+#include <type_traits>
+#include <utility>
 
 #include "cpu/batch.h"
 #include "cpu/cpu.h"
@@ -11,8 +13,11 @@
 namespace mlx_cholesky::cpu {
 namespace {
 
-// The side of the tiles in which long sums are taken.
-constexpr int64_t kTile = 256;
+using tiled::kTile;
+
+struct Parts {
+  Part a, b, c;
+};
 
 // A result of one tile has only its terms to share among threads, and gains from that early. A
 // larger one is left to BLAS for as long as float32 can be trusted, since float64 is half as fast.
@@ -29,7 +34,7 @@ struct Products {
   Stack<T> as;
   Stack<T> bs;
   Stack<T> cs;
-  tiled::Parts parts;
+  Parts parts;
 
   // C = S
   void start(const Team& team, int64_t i) const {
@@ -48,25 +53,49 @@ struct Products {
   }
 };
 
+// Gives out the matrices of a stack as tiled::multiply takes them.
+template <typename T>
+class TiledOperand {
+ public:
+  TiledOperand(const Stack<T>& stack, Part part, Scratch& scratch)
+      : stack_(stack), values_(stack, part, scratch), operand_{stack[0], part} {
+    if (part == Part::kFull) return;
+    operand_.diagonal = scratch.matrix<T>(stack[0].rows, std::min(stack[0].rows, kTile));
+  }
+
+  // Valid until the next call.
+  const tiled::Operand<T>& get(const Team& team, int64_t index) {
+    if (std::exchange(source_, stack_[index].data) != stack_[index].data) {
+      operand_.values = values_.get(team, index);
+      if (operand_.part != Part::kFull) operand_.copy_diagonal(team);
+    }
+    return operand_;
+  }
+
+ private:
+  Stack<T> stack_;
+  BlasOperand<T> values_;
+  tiled::Operand<T> operand_;
+  const T* source_ = nullptr;
+};
+
 template <typename T>
 class ShortSums {
  public:
   ShortSums(const Products<T>& products, Scratch& scratch)
-      : p_(products),
-        as_(p_.as, p_.parts.a, /*needs_zeros=*/true, scratch),
-        bs_(p_.bs, p_.parts.b, /*needs_zeros=*/true, scratch) {}
+      : p_(products), as_(p_.as, p_.parts.a, scratch), bs_(p_.bs, p_.parts.b, scratch) {}
 
   void operator()(const Team& team, int64_t i) {
     p_.start(team, i);
     tiled::multiply(team, p_.sign, as_.get(team, i), bs_.get(team, i), T(p_.ss ? 1 : 0), p_.cs[i],
-                    p_.parts);
+                    p_.parts.c);
     p_.finish(team, i);
   }
 
  private:
   Products<T> p_;
-  BlasOperand<T> as_;
-  BlasOperand<T> bs_;
+  TiledOperand<T> as_;
+  TiledOperand<T> bs_;
 };
 
 // The terms of a tile of C are cut into segments. A thread adds up a segment in double precision,

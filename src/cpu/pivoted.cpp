@@ -25,7 +25,7 @@ namespace {
 
 // For an S of this size. A deep panel lets syrk run near its peak, but leaves more to gemv.
 int64_t panel_width(int64_t size) {
-  return size > 512 ? 64 : 32;
+  return size > 256 ? 64 : 32;
 }
 
 // The first panel ends when its steps have cost about as much as a copy of A and a product would.
@@ -35,7 +35,7 @@ constexpr int64_t kRowsPerFirstColumn = 16;
 constexpr int64_t kRowsPerPiece = 4096, kMinBlasRows = 12;
 
 // The mean distance between pivots from which memmove beats moving entries one by one.
-constexpr int64_t kMinRun = 16;
+constexpr int64_t kMinRun = 8;
 
 struct Extremes {
   double largest, smallest;

@@ -60,7 +60,7 @@ template <typename T>
 class Solver {
  public:
   Solver(const Systems<T>& systems, Folding folding, Scratch& scratch)
-      : s_(systems), as_(s_.as, s_.triangle, /*needs_zeros=*/false, scratch), folding_(folding) {
+      : s_(systems), as_(s_.as, s_.triangle, scratch), folding_(folding) {
     const Matrix<T> x = s_.xs[0];
     if (folding.run > 1 && x.columns > 1) transpose_ = scratch.matrix<T>(x.columns, x.rows);
   }
@@ -133,8 +133,8 @@ void queue_inverses(const Stack<T>& ls, const Stack<T>& ws, mx::Stream stream) {
     });
   }
   queue_batch(stream, ws.size(), cost, [&](Scratch& scratch) {
-    return [ws, operand = BlasOperand<T>(ls, Part::kLower, /*needs_zeros=*/false, scratch)](
-               const Team& team, int64_t i) mutable {
+    return [ws, operand = BlasOperand<T>(ls, Part::kLower, scratch)](const Team& team,
+                                                                     int64_t i) mutable {
       const Matrix<T> l = operand.get(team, i);
       is_singular(l) ? assign_nan(ws[i], Part::kLower) : tiled::invert(team, l, ws[i]);
     };

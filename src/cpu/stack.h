@@ -78,11 +78,9 @@ class Stack {
 template <typename T>
 class BlasOperand {
  public:
-  // With `needs_zeros`, the routine reads beyond `part`, so a triangle is always copied.
-  BlasOperand(const Stack<T>& stack, Part part, bool needs_zeros, Scratch& scratch)
-      : stack_(stack), part_(part) {
+  BlasOperand(const Stack<T>& stack, Part part, Scratch& scratch) : stack_(stack), part_(part) {
     const Matrix<T> m = stack[0];
-    if (!m.suits_blas() || (needs_zeros && part != Part::kFull)) {
+    if (!m.suits_blas()) {
       // Stored the way the operand is, which spares a transposition.
       is_transposed_ = m.row_stride == 1 && m.column_stride != 1;
       copy_ = is_transposed_ ? scratch.matrix<T>(m.columns, m.rows)

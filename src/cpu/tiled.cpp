@@ -9,9 +9,6 @@
 namespace mlx_cholesky::cpu::tiled {
 namespace {
 
-// Large enough for gemm to run near its peak, and small enough to follow a diagonal closely.
-constexpr int64_t kTile = 256;
-
 // The width of a step of substitution. trsm is slower than gemm, and does less at a narrow step.
 constexpr int64_t kPanel = 128;
 
@@ -22,35 +19,46 @@ int64_t tile_for(int64_t rows, int64_t columns) {
 
 }  // namespace
 
-// Tiles outside C's part are skipped, and each of the others sums only over the range where neither
-// operand is zero.
 template <typename T>
-void multiply(const Team& team, T alpha, const Matrix<T>& a, const Matrix<T>& b, T beta,
-              const Matrix<T>& c, Parts parts) {
-  const bool is_full = parts.c == Part::kFull;
+void Operand<T>::copy_diagonal(const Team& team) const {
+  team.for_each_run(values.rows, kTile, [&](int64_t top, int64_t side) {
+    assign_part(Team(1), values.block(top, top, side, side), part,
+                diagonal.block(top, 0, side, side));
+  });
+}
+
+// Tiles outside C's part are skipped, and each of the others sums only over the range where neither
+// operand is zero. A diagonal tile of an operand is at one end of that range.
+template <typename T>
+void multiply(const Team& team, T alpha, const Operand<T>& a, const Operand<T>& b, T beta,
+              const Matrix<T>& c, Part c_part) {
+  const bool is_full = c_part == Part::kFull;
+  const int64_t depth = a.values.columns;
   // A thin product has long tiles, so that each is worth a thread.
   const auto side = [&](Part operand, int64_t along, int64_t across) {
     if (!is_full || operand != Part::kFull) return kTile;
     if (!cuts_matrices()) return along;
     const int64_t tile = tile_for(c.rows, c.columns);
-    return std::max(tile, items_per_piece(1.0 * std::min(across, tile) * a.columns));
+    return std::max(tile, items_per_piece(1.0 * std::min(across, tile) * depth));
   };
-  const int64_t height = side(parts.a, c.rows, c.columns), width = side(parts.b, c.columns, c.rows);
+  const int64_t height = side(a.part, c.rows, c.columns), width = side(b.part, c.columns, c.rows);
   const int64_t across = ceil_div(c.columns, width);
   team.for_each(ceil_div(c.rows, height) * across, [&](int64_t piece, int) {
     const int64_t top = piece / across * height, bottom = std::min(top + height, c.rows);
     const int64_t left = piece % across * width, right = std::min(left + width, c.columns);
     if (!is_full && left >= bottom) return;
     const int64_t first =
-        std::max(parts.a == Part::kUpper ? top : 0, parts.b == Part::kLower ? left : 0);
-    const int64_t last = std::min(parts.a == Part::kLower ? bottom : a.columns,
-                                  parts.b == Part::kUpper ? right : a.columns);
+        std::max(a.part == Part::kUpper ? top : 0, b.part == Part::kLower ? left : 0);
+    const int64_t last =
+        std::min(a.part == Part::kLower ? bottom : depth, b.part == Part::kUpper ? right : depth);
     const Matrix<T> tile = c.block(top, left, bottom - top, right - left);
-    if (first < last) {
-      gemm(alpha, a.block(top, first, tile.rows, last - first),
-           b.block(first, left, last - first, tile.columns), beta, tile);
-    } else if (beta == 0) {
-      fill(tile, T{0});
+    if (first >= last && beta == 0) fill(tile, T{0});
+    for (int64_t k = first, end; k < last; k = end) {
+      end = last;
+      if (a.part != Part::kFull && k <= top) end = std::min(end, k < top ? top : bottom);
+      if (b.part != Part::kFull && k <= left) end = std::min(end, k < left ? left : right);
+      gemm(alpha, a.block(top, k, tile.rows, end - k), b.block(k, left, end - k, tile.columns),
+           k == first ? beta : T{1}, tile);
     }
   });
 }
@@ -107,7 +115,7 @@ void solve(const Team& team, const Matrix<T>& a, Part triangle, bool unit_diagon
       trsm(a00, triangle, unit_diagonal, x0.block(0, left, height, width));
     });
     if (rest > 0)
-      multiply(team, T{-1}, a.block(next, top, rest, height), x0, T{1},
+      multiply(team, T{-1}, {a.block(next, top, rest, height)}, {x0}, T{1},
                x.block(next, 0, rest, x.columns));
   }
 }
@@ -128,17 +136,18 @@ void invert(const Team& team, const Matrix<T>& l, const Matrix<T>& w) {
     const int64_t next = left + width, rest = n - next;
     if (rest == 0) return;
     const Matrix<T> w10 = w.block(next, left, rest, width);
-    multiply(Team(1), T{-1}, l.block(next, left, rest, width), w00, T{0}, w10);
+    multiply(Team(1), T{-1}, {l.block(next, left, rest, width)}, {w00}, T{0}, w10);
     solve(Team(1), l.block(next, next, rest, rest), Part::kLower, /*unit_diagonal=*/false, w10);
   });
 }
 
-#define INSTANTIATE(T)                                                                            \
-  template void multiply(const Team&, T, const Matrix<T>&, const Matrix<T>&, T, const Matrix<T>&, \
-                         Parts);                                                                  \
-  template void subtract_square(const Team&, const Matrix<T>&, const Matrix<T>&);                 \
-  template int64_t factor(const Team&, const Matrix<T>&);                                         \
-  template void solve(const Team&, const Matrix<T>&, Part, bool, const Matrix<T>&);               \
+#define INSTANTIATE(T)                                                              \
+  template struct Operand<T>;                                                       \
+  template void multiply(const Team&, T, const Operand<T>&, const Operand<T>&, T,   \
+                         const Matrix<T>&, Part);                                   \
+  template void subtract_square(const Team&, const Matrix<T>&, const Matrix<T>&);   \
+  template int64_t factor(const Team&, const Matrix<T>&);                           \
+  template void solve(const Team&, const Matrix<T>&, Part, bool, const Matrix<T>&); \
   template void invert(const Team&, const Matrix<T>&, const Matrix<T>&);
 INSTANTIATE(float)
 INSTANTIATE(double)

@@ -9,15 +9,31 @@
 
 namespace mlx_cholesky::cpu::tiled {
 
-struct Parts {
-  Part a = Part::kFull, b = Part::kFull, c = Part::kFull;
+// Large enough for gemm to run near its peak, and small enough to follow a diagonal closely.
+constexpr int64_t kTile = 256;
+
+// A part of a matrix. gemm would read beyond a triangle in its diagonal tiles, so it gets copies.
+template <typename T>
+struct Operand {
+  // Fills `diagonal`, which has the triangle's height, and its width up to kTile.
+  void copy_diagonal(const Team& team) const;
+
+  // A whole diagonal tile, or a block that is clear of them all.
+  Matrix<T> block(int64_t i, int64_t j, int64_t height, int64_t width) const {
+    const bool is_copied = part != Part::kFull && i == j;
+    return is_copied ? diagonal.block(i, 0, height, width) : values.block(i, j, height, width);
+  }
+
+  Matrix<T> values;
+  Part part = Part::kFull;
+  Matrix<T> diagonal{};
 };
 
-// C = alpha A B + beta C, where beta is 0 or 1. Triangular operands hold their zeros. Unless C's
-// part is full, its lower triangle is computed, and the other is left undefined.
+// C = alpha A B + beta C, where beta is 0 or 1. Unless `c_part` is full, C's lower triangle is
+// computed, and the other is left undefined.
 template <typename T>
-void multiply(const Team& team, T alpha, const Matrix<T>& a, const Matrix<T>& b, T beta,
-              const Matrix<T>& c, Parts parts = {});
+void multiply(const Team& team, T alpha, const Operand<T>& a, const Operand<T>& b, T beta,
+              const Matrix<T>& c, Part c_part = Part::kFull);
 
 // The lower triangle of C = C - A A^T.
 template <typename T>
