@@ -121,6 +121,7 @@ def test_affinity_limits_the_threads_and_a_forked_child_starts_its_own():
     assert run_python(SPREAD + script, **NO_LIMITS).split() == ["False", "True", "True"]
 
 
+@needs_openblas
 def test_a_library_that_keeps_its_own_threads_gets_whole_matrices():
     """As Accelerate does. The library is known by sgemm's address, which float64 never calls."""
     output = run_python(
