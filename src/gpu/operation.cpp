@@ -66,7 +66,8 @@ void Operation::add_buffer(const mx::array& array, int matrix_axes) {
   if (array.dtype() != mx::float32 && array.dtype() != mx::int32) {
     throw std::logic_error("[mlx_cholesky] The kernels take only float32.");
   }
-  const int64_t start = start_of(array);
+  // Kernels index a result that is not a matrix from its binding, and take it entry by entry.
+  const int64_t start = matrix_axes < 2 ? 0 : start_of(array);
   views_.push_back({.offset = -start / kEntryBytes,
                     .row_stride = matrix_axes > 1 ? array.strides(-2) : 0,
                     .col_stride = matrix_axes > 0 ? array.strides(-1) : 0,
