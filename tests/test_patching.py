@@ -139,7 +139,8 @@ class TestCheckErrors:
         with mc.patch():
             result = np.array(getattr(mx.linalg, name)(**arguments))
         assert np.isfinite(result).all(axis=(1, 2)).tolist() == [True, False]
-        with mc.patch(check_errors=True), pytest.raises(np.linalg.LinAlgError, match=r"1.*\b7\b"):
+        cause = r"Matrix 1 is .* 7, counted from one"
+        with mc.patch(check_errors=True), pytest.raises(np.linalg.LinAlgError, match=cause):
             getattr(mx.linalg, name)(**arguments)
 
     @each_function

@@ -71,9 +71,10 @@ class _Replacements:
         diagonal = mx.diagonal(mx.stop_gradient(a, stream=stream), 0, -2, -1, stream=stream)
         mx.eval(diagonal)  # an exception cannot pass through NumPy's conversion
         for *index, row in np.argwhere(np.array(diagonal) == 0)[:1].tolist():
-            matrix = f"Matrix {index}" if index else "The matrix"
+            place = index[0] if len(index) == 1 else tuple(index)
             raise np.linalg.LinAlgError(
-                f"[linalg::{operation}] {matrix} is singular: diagonal entry {row + 1} is zero."
+                f"[linalg::{operation}] {f'Matrix {place}' if index else 'The matrix'} is "
+                f"singular: diagonal entry {row + 1}, counted from one, is zero."
             )
 
 
