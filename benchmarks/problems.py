@@ -24,6 +24,7 @@ from mlx_cholesky._cases import Case
 Floats = NDArray[np.float64]
 HOST = Library()
 ALL = slice(None)
+STRIP = 128  # rows to build at a time on the host, so that temporaries stay small
 
 
 class Seeds(NamedTuple):
@@ -285,10 +286,9 @@ class SolveTwice(Solve):
 
     @cached_property
     def _product_rows(self) -> Floats:
-        step = 128  # rows of L at a time, so that it is never whole in memory
         parts = [
-            self._lower_rows[..., :end] @ self.block(slice(end - step, end), slice(end), False).mT
-            for end in range(step, self.case.n + step, step)
+            self._lower_rows[..., :end] @ self.block(slice(end - STRIP, end), slice(end), False).mT
+            for end in range(STRIP, self.case.n + STRIP, STRIP)
         ]
         return np.concatenate(parts, -1)
 
@@ -307,7 +307,10 @@ class Likelihood(Solve):
 
     @cached_property
     def _matrix(self) -> Floats:
-        return self.block()
+        a = np.empty((*self.sampled.matrix.shape, self.case.n))
+        for start in range(0, self.case.n, STRIP):
+            a[:, start : start + STRIP] = self.block(slice(start, start + STRIP))
+        return a
 
     @cached_property
     def right_hand_sides(self) -> Floats:
