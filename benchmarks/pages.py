@@ -58,7 +58,8 @@ def setup(path: Path) -> str:
     versions = ", ".join(f"{TITLES[name]} {v.split()[0]}" for name, v in fields["versions"].items())
     command = re.sub(r"(--json) \S*/", r"\1 docs/results/", fields["command"])
     notes = "".join(f" {note}." for note in fields["notes"])
-    return f"{fields['hardware']}, {fields['backend']} backend; {versions}.{notes}\n\n```sh\n{command}\n```"
+    machine = f"{fields['hardware']}, {fields['backend']} backend"
+    return f"{machine}; {versions}.{notes}\n\n```sh\n{command}\n```"
 
 
 def headline(path: Path) -> str:
