@@ -12,10 +12,13 @@ NARROWEST, WIDEST = 256, 4096
 
 
 def default_width(n: int, ranks: int) -> int:
-    """A sixteenth of a rank's rows. It must not depend on the hardware, as all ranks need one."""
+    """Narrower on more ranks, which have less of the triangle beside their panels.
+
+    It must not depend on the hardware, as all ranks need the same.
+    """
     # MPI counts the entries of a gathered panel in 32 bits.
-    width = min(n // (16 * ranks), WIDEST, 2**30 // max(n, 1))
-    return max(width // 128 * 128, NARROWEST)
+    width = min(n / (8 * (ranks + 1)), WIDEST, 2**30 / max(n, 1))
+    return max(round(width / 128) * 128, NARROWEST)
 
 
 def length(rows: slice) -> int:
