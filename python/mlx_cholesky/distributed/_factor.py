@@ -70,7 +70,7 @@ def _add_panel(l: Triangle, block: Block, panel: Panel, ranks: Ranks) -> tuple[f
         l.tiles[len(l.below)] = tile
     below = linalg.solve_triangular(tile, s[panel.tile_rows :].T).T
     # New arrays: on CUDA, reading a view from the host would move the whole tile out of the GPU.
-    corner, log = tile[0, 0] + 0, mx.log(mx.diagonal(tile)).sum()
+    corner, log = tile[0, 0] + 0, mx.log(tile.reshape(-1)[:: panel.width + 1]).sum()
     ranks.memory.settle_all([below, corner, log])
     l.below.append(below)
     return float(corner), float(log)
@@ -80,20 +80,22 @@ def _schur_complement(l: Triangle, block: Block, panel: Panel, ranks: Ranks) -> 
     s = _read(block, panel, l, ranks)
     # This rank's rows of each earlier panel, from this panel's first row down.
     lefts = [below[len(below) - len(s) :] for below in l.below]
-    for left, top in zip(lefts, _tile_rows(lefts, panel, ranks), strict=True):
-        s = subtract_product(s, left, top.T)
-        ranks.memory.settle(s)
-    return s
+    # Waiting leaves a GPU idle. But each product that is queued holds scratch memory of about its
+    # operands' size, so only two panels' worth go together.
+    together = max(2 * l.layout.n // (len(s) + panel.width), 1)
+    for index, top in enumerate(_tile_rows(lefts, panel, ranks)):
+        if index and index % together == 0:
+            ranks.memory.settle(s)
+        s = subtract_product(s, lefts[index], top.T)
+    return ranks.memory.start(s)
 
 
 def _read(block: Block, panel: Panel, l: Triangle, ranks: Ranks) -> mx.array:
     parts = [
-        ranks.memory.settle(checked(block(rows, panel.cols), rows, panel.cols, l.dtype))
+        ranks.memory.start(checked(block(rows, panel.cols), rows, panel.cols, l.dtype))
         for rows, _ in pieces(panel.rows, l.layout, BLOCK_PARTS)
     ]
-    if not parts:
-        return mx.zeros((0, panel.width), l.dtype)
-    return ranks.memory.settle(mx.concatenate(parts))
+    return mx.concatenate(parts) if parts else mx.zeros((0, panel.width), l.dtype)
 
 
 def _tile_rows(lefts: list[mx.array], panel: Panel, ranks: Ranks) -> list[mx.array]:

@@ -84,7 +84,7 @@ class Ranks:
     def broadcast(self, array: mx.array, root: int = 0) -> mx.array:
         """The root's array, bit for bit. Only the shape and the type of the others are used."""
         if self.size == 1 or array.size == 0:
-            return self.memory.settle(array)
+            return self.memory.start(array)
         # MLX has no broadcast. A sum of integers, all but one of them zero, is exact.
         words = _words(array if self.rank == root else mx.zeros(array.shape, array.dtype))
         words = self._exchange(mx.distributed.all_sum, words)
