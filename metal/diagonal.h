@@ -16,13 +16,13 @@ METAL_FUNC int judge_factor(const threadgroup float* tile, Window dst, int order
   for (int i = lane; i < dst.rows; i += kLanes) {
     verdict = min(verdict, verdict_on(tile[lower_tile_offset(i, i)], before + i));
   }
-  verdict = least_across<kLanes>(verdict, lane);
+  verdict = simd_min(verdict);
   if (!has_failed(verdict)) return verdict;
   for (int i = lane; i < before; i += kLanes) {
     const long at = dst.offset - (before - i) * (dst.row_stride + dst.col_stride);
     verdict = min(verdict, verdict_on(dst.base[at], i));
   }
-  return least_across<kLanes>(verdict, lane);
+  return simd_min(verdict);
 }
 
 // `tile` holds the updated lower tile. `dst` starts at that tile and reaches the matrix's last row.

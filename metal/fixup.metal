@@ -3,6 +3,8 @@
 //
 // A threadgroup owns a lower tile and its mirror image. The last diagonal tile, whose
 // corner tells of failure, is already finished and is only read.
+//
+// Budget: 0 KB of threadgroup memory.
 #pragma once
 
 #include "grid.h"

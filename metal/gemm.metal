@@ -3,6 +3,8 @@
 //
 // A and B are only read. A threadgroup owns one tile of S and C and, if the result is mirrored,
 // that tile's image. Work on zero tiles is skipped.
+//
+// Budget: 10 KB of threadgroup memory.
 #pragma once
 
 #include "product.h"
@@ -17,6 +19,9 @@ struct GemmArguments {
   View c;
   float sign;
   bool mirrored;  // whether the lower triangle is written above the diagonal too
+  // If not zero, each so many columns of A and B make a product of their own, c.rows below the
+  // last.
+  int part_depth;
 };
 
 METAL_FUNC void gemm(const device float* a, const device float* b, const device float* s,
@@ -24,16 +29,22 @@ METAL_FUNC void gemm(const device float* a, const device float* b, const device 
                      threadgroup float* stage, int simdgroup, int lane) {
   const long matrix = batch_index(p.batch, group);
   if (matrix >= p.batch.count) return;
-  const Place place = any_tile(int(group.x), pieces(p.c.rows, kTile), pieces(p.c.cols, kTile));
+  const int rows = pieces(p.c.rows, kTile);
+  const int cols = pieces(p.c.cols, kTile);
+  const int part = p.part_depth > 0 ? int(group.x) / (rows * cols) : 0;
+  const Place place = any_tile(int(group.x) - part * rows * cols, rows, cols);
   const int top = place.row * kTile;
   const int left = place.col * kTile;
 
-  const Window dst = corner(open_window(c, p.batch, p.c, matrix), top, left);
+  Window dst = corner(open_window(c, p.batch, p.c, matrix), top, left);
+  dst.offset += long(part) * p.c.rows * dst.row_stride;
   TileMma mma(static_cast<ushort>(simdgroup), static_cast<ushort>(lane));
   if (dst.above || dst.diagonal + kTile > 0) {
-    multiply_windows(mma, corner(open_input(a, c, p.batch, p.a, matrix), top, 0),
-                     corner(open_input(b, c, p.batch, p.b, matrix), left, 0), stage, simdgroup,
-                     lane);
+    Window a_part = corner(open_input(a, c, p.batch, p.a, matrix), top, part * p.part_depth);
+    const Window b_part = corner(open_input(b, c, p.batch, p.b, matrix), left, part * p.part_depth);
+    if (p.part_depth > 0) a_part.cols = min(a_part.cols, p.part_depth);
+    multiply_windows</*AnyLayout=*/true, /*Ahead=*/true>(mma, a_part, b_part, stage, simdgroup,
+                                                         lane);
   }
   float held[kHeldRows * kHeldCols];
   add_product(held, corner(open_input(s, c, p.batch, p.s, matrix), top, left), p.sign, mma);
@@ -55,6 +66,6 @@ METAL_FUNC void gemm(const device float* a, const device float* b, const device 
     const constant chol::GemmArguments& p [[buffer(4)]],
     uint3 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
     uint lane [[thread_index_in_simdgroup]]) {
-  THREADGROUP_ARRAY(float, stage, chol::kFullTileFloats);
+  THREADGROUP_ARRAY(float, stage, chol::kProductFloats);
   chol::gemm(a, b, s, c, p, group, stage, int(simdgroup), int(lane));
 }

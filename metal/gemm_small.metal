@@ -1,6 +1,8 @@
-// C = A B^T where no side exceeds 32, with `width` lanes per product.
+// C = S + sign A B^T where no side exceeds 32, with `width` lanes per product.
 //
 // Simdgroups share nothing.
+//
+// Budget: 9 KB of threadgroup memory.
 #pragma once
 
 #include "lanes.h"
@@ -11,16 +13,18 @@ struct GemmSmallArguments {
   Batch batch;
   View a;
   View b;
+  View s;
   View c;
+  float sign;
   int width;  // lanes for each matrix: a power of two from 4 to kLanes
   bool mirrored;
 };
 
 template <int N>
 METAL_FUNC void gemm_small_of_width(const device float* a_in, const device float* b_in,
-                                    device float* out, const constant GemmSmallArguments& p,
-                                    uint3 group, threadgroup float* stage, int simdgroup,
-                                    int lane) {
+                                    const device float* s_in, device float* out,
+                                    const constant GemmSmallArguments& p, uint3 group,
+                                    threadgroup float* stage, int simdgroup, int lane) {
   const Seat seat = take_seat<N>(batch_index(p.batch, group), simdgroup, lane);
   threadgroup float* block = stage + seat.block;
   threadgroup float* mine = block + seat.row * (N + kPadding);
@@ -42,33 +46,46 @@ METAL_FUNC void gemm_small_of_width(const device float* a_in, const device float
     for (int k = N - 1; k >= 0; --k) c[j] = fma(a[k], b[k], c[j]);
   }
 
+  simdgroup_barrier(mem_flags::mem_threadgroup);
+  float s[N] = {};
+  if (p.s.rows > 0) {
+    load_block<N>(block, open_input(s_in, out, p.batch, p.s, seat.matrix), seat.row);
+    simdgroup_barrier(mem_flags::mem_threadgroup | mem_flags::mem_device);
+    read_row<N>(s, mine);
+  }
+  UNROLL
+  for (int j = 0; j < N; ++j) c[j] = s[j] + p.sign * c[j];
+
   const Window dst = open_window(out, p.batch, p.c, seat.matrix);
   if (p.mirrored) {
     put_mirrored_run<N, 2>(out, corner(dst, seat.row, 0), c);
     return;
   }
-  simdgroup_barrier(mem_flags::mem_threadgroup);
   write_row<N>(mine, c);
   simdgroup_barrier(mem_flags::mem_threadgroup);
   store_block<N>(out, dst, block, seat.row);
 }
 
-METAL_FUNC void gemm_small(const device float* a_in, const device float* b_in, device float* out,
+METAL_FUNC void gemm_small(const device float* a_in, const device float* b_in,
+                           const device float* s_in, device float* out,
                            const constant GemmSmallArguments& p, uint3 group,
                            threadgroup float* stage, int simdgroup, int lane) {
-  if (p.width == 4) gemm_small_of_width<4>(a_in, b_in, out, p, group, stage, simdgroup, lane);
-  if (p.width == 8) gemm_small_of_width<8>(a_in, b_in, out, p, group, stage, simdgroup, lane);
-  if (p.width == 16) gemm_small_of_width<16>(a_in, b_in, out, p, group, stage, simdgroup, lane);
-  if (p.width == 32) gemm_small_of_width<32>(a_in, b_in, out, p, group, stage, simdgroup, lane);
+  if (p.width == 4) gemm_small_of_width<4>(a_in, b_in, s_in, out, p, group, stage, simdgroup, lane);
+  if (p.width == 8) gemm_small_of_width<8>(a_in, b_in, s_in, out, p, group, stage, simdgroup, lane);
+  if (p.width == 16)
+    gemm_small_of_width<16>(a_in, b_in, s_in, out, p, group, stage, simdgroup, lane);
+  if (p.width == 32)
+    gemm_small_of_width<32>(a_in, b_in, s_in, out, p, group, stage, simdgroup, lane);
 }
 
 }  // namespace chol
 
-[[max_total_threads_per_threadgroup(chol::kTileThreads)]] kernel void cholesky_gemm_small(
-    const device float* a_in [[buffer(0)]], const device float* b_in [[buffer(1)]],
-    device float* out [[buffer(2)]], const constant chol::GemmSmallArguments& p [[buffer(3)]],
+[[max_total_threads_per_threadgroup(chol::kSmallThreads)]] kernel void cholesky_gemm_small(
+    const device float* a [[buffer(0)]], const device float* b [[buffer(1)]],
+    const device float* s [[buffer(2)]], device float* c [[buffer(3)]],
+    const constant chol::GemmSmallArguments& p [[buffer(4)]],
     uint3 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
     uint lane [[thread_index_in_simdgroup]]) {
-  THREADGROUP_ARRAY(float, stage, chol::kTileSimdgroups* chol::kBlockFloats);
-  chol::gemm_small(a_in, b_in, out, p, group, stage, int(simdgroup), int(lane));
+  THREADGROUP_ARRAY(float, stage, chol::kSmallSimdgroups* chol::kBlockFloats);
+  chol::gemm_small(a, b, s, c, p, group, stage, int(simdgroup), int(lane));
 }

@@ -2,6 +2,8 @@
 // amount is its jitter times `scale`. Also keeps `added` up to date.
 //
 // A threadgroup owns a row of tiles of L. The first owns the matrix's entry of `added`.
+//
+// Budget: 0 KB of threadgroup memory.
 #pragma once
 
 #include "tile.h"

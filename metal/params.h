@@ -13,6 +13,11 @@ enum : int {
   kTile = 2 * kBlock,   // a tile is 2 x 2 blocks, and one step of the factorization
   kTileSimdgroups = 4,  // one for each block of a tile
   kTileThreads = kTileSimdgroups * kLanes,
+  // Columns in a step of a product. Shallow steps let several threadgroups share a core.
+  kStepDepth = 16,
+  // Where simdgroups share nothing, small threadgroups leave the least of a core's memory unused.
+  kSmallSimdgroups = 2,
+  kSmallThreads = kSmallSimdgroups * kLanes,
   kBatchAxes = 8,
 };
 
@@ -53,6 +58,14 @@ struct Factoring {
   BufferNumber info;
   bool strict;  // whether a zero last pivot fails like any other
   bool retry;   // whether matrices with an info of zero are left as they are
+};
+
+// How a kernel that factors whole matrices by itself ends: with info or, if there is a jitter, with
+// the float that it added to the diagonal.
+struct Outcome {
+  View jitter;
+  int tries;  // after the first
+  BufferNumber buffer;
 };
 
 }  // namespace chol

@@ -1,7 +1,9 @@
-// L00 L00^T = A00 for one diagonal tile: the first of a strip, or a whole matrix with n <= 64.
+// L00 L00^T = A00 for the first diagonal tile of a strip.
 //
 // One threadgroup takes
 // each matrix, and one of its simdgroups runs the pivots.
+//
+// Budget: 14 KB of threadgroup memory.
 #pragma once
 
 #include "diagonal.h"

@@ -1,6 +1,8 @@
 // L X = B for n <= 32 and a few columns, with `width` lanes per system.
 //
 // Simdgroups share nothing.
+//
+// Budget: 9 KB of threadgroup memory.
 #pragma once
 
 #include "lanes.h"
@@ -36,7 +38,7 @@ METAL_FUNC void solve_small_of_width(const device float* l, const device float* 
   for (int col = 0; col < p.x.cols; ++col) {
     const float value = next;
     next = get(b, col + 1);
-    put(out, x, col, solve_vector<N>(row, reciprocal, value, lane));
+    put(out, x, col, solve_vector<N>(row, reciprocal, value, p.x.rows, lane));
   }
 }
 
@@ -51,11 +53,11 @@ METAL_FUNC void solve_small(const device float* l, const device float* b_in, dev
 
 }  // namespace chol
 
-[[max_total_threads_per_threadgroup(chol::kTileThreads)]] kernel void cholesky_solve_small(
+[[max_total_threads_per_threadgroup(chol::kSmallThreads)]] kernel void cholesky_solve_small(
     const device float* l [[buffer(0)]], const device float* b_in [[buffer(1)]],
     device float* out [[buffer(2)]], const constant chol::SolveSmallArguments& p [[buffer(3)]],
     uint3 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
     uint lane [[thread_index_in_simdgroup]]) {
-  THREADGROUP_ARRAY(float, stage, chol::kTileSimdgroups* chol::kBlockFloats);
+  THREADGROUP_ARRAY(float, stage, chol::kSmallSimdgroups* chol::kBlockFloats);
   chol::solve_small(l, b_in, out, p, group, stage, int(simdgroup), int(lane));
 }

@@ -1,7 +1,9 @@
-// A11 -= L10 L10^T for the rest of a strip, on lower tiles, with look-ahead: the threadgroup that
+// A11 -= L10 L10^T inside a strip, on lower tiles, with look-ahead: the threadgroup that
 // updates the next diagonal tile goes on to factor it while the others finish.
 //
 // L10 is only read. A threadgroup owns one tile of A11.
+//
+// Budget: 14 KB of threadgroup memory.
 #pragma once
 
 #include "diagonal.h"
@@ -13,9 +15,11 @@ struct SyrkArguments {
   Batch batch;
   Factoring factoring;
   View l10;
-  View a11;  // up to the strip's edge
+  View a11;  // up to the strip's edge or, left-looking, one tile wide
   View l11;  // takes its place
 };
+
+static_assert(kProductFloats <= kLowerTileFloats, "the diagonal tile takes over the stage");
 
 METAL_FUNC void syrk(const device float* l10, const device float* a11,
                      const device float* last_entry, device float* l11, device int* info,
@@ -29,7 +33,8 @@ METAL_FUNC void syrk(const device float* l10, const device float* a11,
 
   const Window panel = open_input(l10, l11, p.batch, p.l10, matrix);
   TileMma mma(static_cast<ushort>(simdgroup), static_cast<ushort>(lane));
-  multiply_windows(mma, corner(panel, top, 0), corner(panel, left, 0), stage, simdgroup, lane);
+  multiply_windows</*AnyLayout=*/false, /*Ahead=*/true>(
+      mma, corner(panel, top, 0), corner(panel, left, 0), stage, simdgroup, lane);
   float held[kHeldRows * kHeldCols];
   add_product(held, corner(open_input(a11, l11, p.batch, p.a11, matrix), top, left), -1.0f, mma);
 
@@ -59,6 +64,6 @@ METAL_FUNC void syrk(const device float* l10, const device float* a11,
     device int* info [[buffer(4)]], const constant chol::SyrkArguments& p [[buffer(5)]],
     uint3 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
     uint lane [[thread_index_in_simdgroup]]) {
-  THREADGROUP_ARRAY(float, stage, chol::kFullTileFloats);
+  THREADGROUP_ARRAY(float, stage, chol::kLowerTileFloats);
   chol::syrk(l10, a11, last_entry, l11, info, p, group, stage, int(simdgroup), int(lane));
 }

@@ -1,7 +1,10 @@
-// One step of L x = b for a few vectors: b1 -= L10 x0 for all the rows not yet solved, and then
+// One step of L x = b for a vector: b1 -= L10 x0 for all the rows not yet solved, and then
 // L11 x1 = b1 for the first 224 of them. L is read once, so a vector costs O(n^2).
 //
-// A threadgroup owns 224 rows of one column of b1, and each of its lanes one row.
+// A threadgroup owns 224 rows of b1, and each of its lanes one row. The time is that of the first
+// threadgroup's chain, so the memory goes to making that step long.
+//
+// Budget: 32 KB of threadgroup memory.
 #pragma once
 
 #include "grid.h"
@@ -27,23 +30,12 @@ struct TrsvArguments {
 constant constexpr int kVectorBlockFloats = kVectorSimdgroups * kBlockFloats;
 constant constexpr int kVectorFloats = kVectorBlockFloats + 2 * kBlock;
 
-// This lane's row times the vector of which each lane has an entry. Four sums make a shorter chain.
-METAL_FUNC float dot_across(const thread float* row, float entry) {
-  float sums[4] = {0.0f, 0.0f, 0.0f, 0.0f};
-  UNROLL
-  for (int j = 0; j < kBlock; ++j)
-    sums[j % 4] = fma(row[j], simd_shuffle(entry, ushort(j)), sums[j % 4]);
-  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
-}
-
 METAL_FUNC void trsv(const device float* l_in, const device float* b1, device float* x,
                      const constant TrsvArguments& p, uint3 group, threadgroup float* stage,
                      int simdgroup, int lane) {
   const long matrix = batch_index(p.batch, group);
   if (matrix >= p.batch.count) return;
-  const int col = int(group.x) % p.x1.cols;
-  const int group_top = int(group.x) / p.x1.cols * kVectorThreads;
-  const int top = group_top + simdgroup * kBlock;
+  const int top = int(group.x) * kVectorThreads + simdgroup * kBlock;
   const Window l = corner(open_input(l_in, x, p.batch, p.l, matrix), top, 0);
   const Window x0 = open_window(x, p.batch, p.x0, matrix);
   threadgroup float* block = stage + simdgroup * kBlockFloats;
@@ -51,31 +43,35 @@ METAL_FUNC void trsv(const device float* l_in, const device float* b1, device fl
   // Step s takes column block s. The first threadgroup goes on through L11, where each simdgroup
   // solves its diagonal block and hands the result to those below.
   const int known_steps = x0.rows / kBlock;
-  const int steps = group_top == 0 ? pieces(l.cols, kBlock) : known_steps;
+  const int steps = group.x == 0 ? pieces(l.cols, kBlock) : known_steps;
   const int own_step = known_steps + simdgroup;
+  const int own_steps = l.rows > 0 ? min(own_step + 1, steps) : 0;
 
-  float value = get(line_of(open_input(b1, x, p.batch, p.b1, matrix), top + lane), col);
+  float value = get(line_of(open_input(b1, x, p.batch, p.b1, matrix), top + lane), 0);
+  const float diagonal = get(line_of(l, lane), own_step * kBlock + lane);
+  const float reciprocal = reciprocal_of(diagonal, p.unit_diagonal);
   float sum = 0.0f;
-  float ahead[kBlock];
-  fetch_block<kBlock>(ahead, l, lane);
-  float x_ahead = get(line_of(x0, lane), col);
+  float ahead[kBlock] = {};
+  float x_ahead = 0.0f;
+  bool in_fours = false;
+  // Step -1 only fetches.
   NO_UNROLL
-  for (int step = 0; step < steps; ++step) {
-    threadgroup float* solved = stage + kVectorBlockFloats + step % 2 * kBlock;
-    float row[kBlock];
+  for (int step = -1; step < steps; ++step) {
+    threadgroup float* solved = stage + kVectorBlockFloats + (step & 1) * kBlock;
+    const bool has_block = step >= 0 && step < own_steps;
     float known = x_ahead;
-    if (step <= own_step) {
-      stash_block<kBlock>(block, ahead, l, lane);
-      if (step < min(own_step, steps - 1)) {
-        fetch_block<kBlock>(ahead, corner(l, 0, (step + 1) * kBlock), lane);
-        x_ahead = get(line_of(x0, (step + 1) * kBlock + lane), col);
-      }
-      simdgroup_barrier(mem_flags::mem_threadgroup);
-      read_row<kBlock>(row, block + lane * kPitch);
+    if (has_block) stash<kBlock>(block, ahead, l, in_fours, lane);
+    if (step + 1 < own_steps) {
+      const Window next = corner(with_rubbish_above(l), 0, (step + 1) * kBlock);
+      in_fours = moves_in_fours<kBlock>(next);
+      fetch<kBlock>(ahead, next, in_fours, lane);
+      x_ahead = get(line_of(x0, (step + 1) * kBlock + lane), 0);
     }
+    simdgroup_barrier(mem_flags::mem_threadgroup);
+    float row[kBlock] = {};
+    if (has_block) read_row<kBlock>(row, block + lane * kPitch);
     if (step == own_step) {
-      value = solve_vector<kBlock>(row, reciprocal_of(block[lane * kPitch + lane], p.unit_diagonal),
-                                   value - sum, lane);
+      value = solve_vector<kBlock>(row, reciprocal, value - sum, kBlock, lane);
       sum = 0.0f;
       solved[lane] = value;
     }
@@ -85,18 +81,18 @@ METAL_FUNC void trsv(const device float* l_in, const device float* b1, device fl
     } else {
       simdgroup_barrier(mem_flags::mem_threadgroup);
     }
-    if (step < own_step) sum += dot_across(row, known);
+    if (has_block && step < own_step) sum += dot_across(row, known, kBlock);
   }
-  put(x, line_of(open_window(x, p.batch, p.x1, matrix), top + lane), col, value - sum);
+  put(x, line_of(open_window(x, p.batch, p.x1, matrix), top + lane), 0, value - sum);
 }
 
 }  // namespace chol
 
 [[max_total_threads_per_threadgroup(chol::kVectorThreads)]] kernel void cholesky_trsv(
-    const device float* l_in [[buffer(0)]], const device float* b1 [[buffer(1)]],
+    const device float* l [[buffer(0)]], const device float* b1 [[buffer(1)]],
     device float* x [[buffer(2)]], const constant chol::TrsvArguments& p [[buffer(3)]],
     uint3 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
     uint lane [[thread_index_in_simdgroup]]) {
   THREADGROUP_ARRAY(float, stage, chol::kVectorFloats);
-  chol::trsv(l_in, b1, x, p, group, stage, int(simdgroup), int(lane));
+  chol::trsv(l, b1, x, p, group, stage, int(simdgroup), int(lane));
 }

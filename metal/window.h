@@ -83,6 +83,37 @@ METAL_FUNC bool column_major(Window w) {
   return down < across;
 }
 
+// The window whose rows are unbroken in memory, if either is.
+METAL_FUNC Window as_stored(Window w) {
+  if (w.col_stride != 1) w = flipped(w);
+  return w;
+}
+
+// For a caller that ignores what lies above the diagonal, which spares it the mask.
+METAL_FUNC Window with_rubbish_above(Window w) {
+  w.above = true;
+  return w;
+}
+
+// Whether the top left rows x cols entries all exist and lie in the window's triangle.
+METAL_FUNC bool covers(Window w, int rows, int cols) {
+  return w.rows >= rows && w.cols >= cols && (w.below || w.diagonal + rows <= 1) &&
+         (w.above || cols <= w.diagonal + 1);
+}
+
+// Whether the rows of a tile can be reached with 32-bit indices.
+METAL_FUNC bool has_short_rows(Window w) {
+  const long limit = 1 << 24;
+  return w.row_stride < limit && w.row_stride > -limit;
+}
+
+// Whether rows are unbroken, and can move Count floats at a time.
+template <int Count>
+METAL_FUNC bool has_aligned_rows(Window w) {
+  return w.col_stride == 1 && (int(w.offset | w.row_stride) & (Count - 1)) == 0 &&
+         has_short_rows(w);
+}
+
 METAL_FUNC Line line_of(Window w, int row) {
   const int cols = row < w.rows ? w.cols : 0;
   return Line{

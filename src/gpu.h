@@ -37,10 +37,6 @@ void factor_with_jitter(const mx::array& a, const mx::array& jitter, int tries, 
 // A X = B, where A is the lower or the upper triangle of `a`. B is a matrix.
 void solve(const mx::array& a, Part triangle, bool unit_diagonal, const mx::array& b, mx::array& x,
            mx::Stream stream);
-inline void solve(const mx::array& a, Part triangle, const mx::array& b, mx::array& x,
-                  mx::Stream stream) {
-  solve(a, triangle, /*unit_diagonal=*/false, b, x, stream);
-}
 
 // W = L^-1, where L is the lower triangle of `l`. W's upper triangle is zero.
 void invert(const mx::array& l, mx::array& w, mx::Stream stream);

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from mlx_cholesky import _checks, _ext
-from mlx_cholesky._cases import Case
-from mlx_cholesky._plans import CALLS, dispatches, kernels, steps
+from mlx_cholesky._cases import OPERATIONS, Case
+from mlx_cholesky._plans import dispatches, kernels, steps
 
 
 def plan(text, target="metal"):
@@ -37,18 +37,47 @@ def test_any_batch_of_small_matrices_is_one_dispatch(batch):
 def test_any_batch_of_tiny_systems_is_one_dispatch(batch):
     for n in range(1, 33):
         assert [len(plan(f"solve_triangular:{batch}x{n}/{k}")) for k in (1, 5, 32)] == [1] * 3
-        assert plan(f"cholesky_inv:{batch}x{n}")[-1].threadgroups <= max(1, batch // 4)
+        product = plan(f"cholesky_inv:{batch}x{n}")[-1]
+        assert product.threadgroups * product.threads <= max(64, batch * 32)
 
 
 @pytest.mark.parametrize("n", [65, 700, 2048])
 def test_a_batch_runs_together(n):
     assert len(plan(f"100x{n}")) == len(plan(f"{n}"))
-    assert len(plan(f"solve_triangular:100x{n}/50")) == len(plan(f"solve_triangular:{n}/50"))
+    assert len(plan(f"solve_triangular:100x{n}/200")) == len(plan(f"solve_triangular:{n}/200"))
 
 
 @pytest.mark.parametrize("n", [2048, 8192, 47_000])
 def test_one_right_hand_side_costs_half_of_n_squared(n):
     assert 1 <= multiply_adds(f"solve_triangular:{n}/1") / (n**2 / 2) <= 1.25
+
+
+@pytest.mark.parametrize("columns", [2, 4, 5, 17, 32])
+def test_a_few_columns_take_about_the_dispatches_of_one(columns):
+    few, one = (plan(f"solve_triangular:8192/{k}") for k in (columns, 1))
+    assert len(few) <= 1.2 * len(one)
+    # One threadgroup for every 192 rows: none reads what another does.
+    assert [d.threadgroups for d in few] == list(range(len(few), 0, -1))
+
+
+@pytest.mark.parametrize(
+    "text", ["1000x{}", "solve_triangular:1000x{}/1", "cholesky_jitter:1000x{}"]
+)
+def test_just_past_a_block_costs_little_more(text):
+    [before], [after] = plan(text.format(32)), plan(text.format(33))
+    assert after.threadgroups * after.threads == before.threadgroups * before.threads
+    assert after.multiply_adds < 1.3 * before.multiply_adds
+
+
+@pytest.mark.parametrize(("batch", "tiles"), [(1, 84), (12, 28)])
+def test_a_strip_looks_left_where_that_fills_the_gpu(batch, tiles):
+    """Left-looking, each of the 28 tiles beyond the first column is updated once."""
+    updates = [d for d in plan(f"{batch}x512") if d.kernel == "cholesky_syrk"]
+    assert sum(d.threadgroups for d in updates) == batch * tiles
+
+
+def test_a_long_sum_is_spread_over_many_threadgroups():
+    assert min(d.threadgroups for d in plan("solve_gradient:8/4000000") if d.multiply_adds) > 1000
 
 
 def test_the_blocked_factorization_uses_the_blocked_kernels():
@@ -61,7 +90,7 @@ def test_the_planner_knows_exactly_the_kernels_in_the_source():
     assert sorted(_ext.kernels("metal")) == sorted(in_source)
 
 
-@pytest.mark.parametrize("operation", CALLS)
+@pytest.mark.parametrize("operation", OPERATIONS)
 def test_a_mac_gets_only_portable_kernels(operation):
     for n in (1, 32, 33, 64, 65, 129, 513, 2500):
         assert kernels(Case(operation, n, 3, min(n, 200))) <= set(_ext.kernels("metal"))

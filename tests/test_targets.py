@@ -2,6 +2,7 @@
 
 import ctypes
 from collections import Counter
+from dataclasses import replace
 
 import mlx.core as mx
 import pytest
@@ -99,7 +100,9 @@ def test_the_records_count_the_multiply_adds_that_run(case):
     count = ctypes.CDLL(_ext.__file__).emulator_multiply_adds
     count.restype = ctypes.c_uint64
     result = lazy_result(case)
-    expected = sum(dispatch.multiply_adds for dispatch in planned(result, "metal"))
+    # A plan lists every retry, but a matrix that has factored is not factored again.
+    run = replace(case, operation="cholesky") if case.operation == "cholesky_jitter" else case
+    expected = sum(dispatch.multiply_adds for dispatch in _plans.dispatches(run))
     mx.synchronize()
     before = count()
     mx.eval(result)

@@ -26,11 +26,18 @@ TOLERANCE = 2e-6
 # These take every width of the kernels that share a simdgroup between matrices, and every route
 # through the others.
 CASES = cases("""
-    70x3 35x7 19x13 9x29 3x50 2x150 601
+    70x3 35x7 19x13 9x29 3x35 3x60 2x150 601 25x200
     solve_triangular:9x13/3 solve_triangular:2x29/17 solve_triangular:301/1
-    solve_triangular:2x250/3 solve_triangular:150/70 solve_triangular:2x90/33
+    solve_triangular:2x250/3 solve_triangular:230/13 solve_triangular:210/40
+    solve_triangular:3x41/2 solve_triangular:150/139 solve_triangular:2x200/132
+    solve_gradient:2x5/2100 solve_gradient:37/1100
     cholesky_inv:2x3 cholesky_inv:2x7 cholesky_inv:2x13 cholesky_inv:2x29 cholesky_inv:2x100
     tri_inv:2x10 tri_inv:2x100 likelihood:10 likelihood:100
+    gaussian_logpdf:2x10 gaussian_logpdf:70 cholesky_logdet:3x10 cholesky_append:2x70/3
+    cholesky_jitter:5x7 cholesky_jitter:3x40 cholesky_jitter:2x90
+    cholesky_update:9x6/2 cholesky_update:2x29/3 cholesky_update:150/1 cholesky_update:100/40
+    triangularize:9x6/10 triangularize:2x13/5 triangularize:70/90
+    pivoted_cholesky:9x6 pivoted_cholesky:2x29/9 pivoted_cholesky:150/70
 """)
 
 
@@ -129,6 +136,72 @@ def _solve_gradient(case: Case, upper: bool) -> float:
     return _error(gradient, -np.tril(_lapack_solve(_t(l), x @ _t(x), upper=True)))
 
 
+def _logpdf(case: Case, upper: bool) -> float:
+    a, b = positive_definite(case.batch, case.n), _columns(case)
+    inverse = np.linalg.inv(a.astype(np.float64))
+    gradient = _plans.CALLS[case.operation](_operand(a), mx.array(b))
+    return _error(gradient, (inverse @ b @ _t(b) @ inverse - inverse) / 2)
+
+
+def _logdet(case: Case, upper: bool) -> float:
+    l = 2 * _triangular(case)
+    expected = 2 * np.linalg.slogdet(l)[1]
+    return _error(linalg.cholesky_logdet(_operand(l))[:, None, None], expected[:, None, None])
+
+
+def _jitter(case: Case, upper: bool) -> float:
+    """The first matrix needs the second jitter, and the others none."""
+    a = positive_definite(case.batch, case.n)
+    a[0, -1, -1] = -2
+    factor, added = linalg.cholesky_jitter(_operand(a, upper), upper, jitter=1.0)
+    if added.tolist() != [10, *[0] * (case.batch - 1)]:
+        raise AssertionError(f"the jitter added is {added.tolist()}")
+    a[0] += 10 * np.eye(case.n, dtype=np.float32)
+    return _error(factor, _t(_lapack_factor(a), upper))
+
+
+def _update(case: Case, upper: bool) -> float:
+    """An update, and the downdate that undoes it."""
+    l, v = _triangular(case), _columns(case) / np.float32(np.sqrt(case.n + case.columns))
+    grown = _lapack_factor(l @ _t(l) + v.astype(np.float64) @ _t(v))
+    up = linalg.cholesky_update(_operand(l, upper), mx.array(v), upper=upper)
+    down = linalg.cholesky_update(_operand(grown, upper), mx.array(v), downdate=True, upper=upper)
+    return float(np.max([_error(up, _t(grown, upper)), _error(down, _t(l, upper))]))
+
+
+def _append(case: Case, upper: bool) -> float:
+    a, n = positive_definite(case.batch, case.n + case.columns), case.n
+    l = _lapack_factor(a)
+    blocks = _operand(l[:, :n, :n], upper), mx.array(a[:, :n, n:]), mx.array(a[:, n:, n:])
+    return _error(linalg.cholesky_append(*blocks, upper=upper), _t(l, upper))
+
+
+def _square_error(root: mx.array, expected: Matrices) -> float:
+    """For a root that rounding does not pin down, or that is lower only up to a permutation."""
+    mx.eval(root)
+    values = np.array(root).astype(np.float64)
+    return _error(mx.array((values @ _t(values)).astype(np.float32)), expected)
+
+
+def _triangularize(case: Case, upper: bool) -> float:
+    m = _columns(case)
+    l = linalg.triangularize(mx.array(m))
+    return _square_error(mx.tril(l), m.astype(np.float64) @ _t(m))
+
+
+def _pivoted(case: Case, upper: bool) -> float:
+    """The factor's square is the matrix as seen through the pivots' columns."""
+    a = positive_definite(case.batch, case.n).astype(np.float64)
+    factor, pivots, _ = linalg.pivoted_cholesky(_operand(a), case.columns)
+    mx.eval(factor, pivots)
+    if pivots[:, 0].tolist() != a.diagonal(0, 1, 2).argmax(1).tolist():
+        raise AssertionError("the first pivot is not the largest diagonal entry")
+    chosen = np.array(pivots)
+    rows = np.take_along_axis(a, chosen[:, :, None], 1)
+    corner = np.take_along_axis(rows, chosen[:, None], 2)
+    return _square_error(factor, _t(rows) @ np.linalg.solve(corner, rows))
+
+
 # Each operation's error, and whether it has an upper form.
 ERRORS: dict[str, tuple[Callable[[Case, bool], float], bool]] = {
     "cholesky": (_factor, True),
@@ -137,6 +210,13 @@ ERRORS: dict[str, tuple[Callable[[Case, bool], float], bool]] = {
     "cholesky_inv": (_cholesky_inv, True),
     "likelihood": (_likelihood, False),
     "solve_gradient": (_solve_gradient, False),
+    "gaussian_logpdf": (_logpdf, False),
+    "cholesky_logdet": (_logdet, False),
+    "cholesky_jitter": (_jitter, True),
+    "cholesky_update": (_update, True),
+    "cholesky_append": (_append, True),
+    "triangularize": (_triangularize, False),
+    "pivoted_cholesky": (_pivoted, False),
 }
 
 

@@ -52,6 +52,15 @@ CALLS: dict[str, Callable[[mx.array, mx.array], mx.array]] = {
     "solve_gradient": lambda a, b: mx.grad(
         lambda a: linalg.solve_triangular(a, b).square().sum() / 2
     )(a),
+    "cholesky_jitter": lambda a, b: linalg.cholesky_jitter(a)[0],
+    "cholesky_logdet": lambda a, b: linalg.cholesky_logdet(a),
+    "gaussian_logpdf": lambda a, b: mx.grad(
+        lambda a: linalg.gaussian_logpdf(b[..., 0], 0, a).sum()
+    )(a),
+    "cholesky_update": lambda a, b: linalg.cholesky_update(a, b),
+    "cholesky_append": lambda a, b: linalg.cholesky_append(a, b, mx.eye(b.shape[-1])),
+    "triangularize": lambda a, b: linalg.triangularize(b),
+    "pivoted_cholesky": lambda a, b: linalg.pivoted_cholesky(a, b.shape[-1])[0],
 }
 
 

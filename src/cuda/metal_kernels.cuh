@@ -30,11 +30,13 @@
 #define uint3 metal_uint3
 #define ulong2 metal_ulong2
 #define ulong3 metal_ulong3
+#define float2 metal_float2
 #define float4 metal_float4
 
 #include "kernels.metal"
 
 #undef float4
+#undef float2
 #undef ulong3
 #undef ulong2
 #undef uint3

@@ -15,8 +15,9 @@ namespace {
 constexpr int resident_threads(std::string_view name) {
   if (name == "cholesky_small" || name == "cholesky_solve_small") return 1024;
   if (name == "cholesky_potf2") return 768;
-  if (name == "cholesky_gemm_small") return 512;
-  if (name == "cholesky_trsv") return 224;
+  if (name == "cholesky_gemm_small" || name == "cholesky_medium") return 512;
+  if (name == "cholesky_solve_medium") return 640;
+  if (name == "cholesky_trsv" || name == "cholesky_trsm_narrow") return 224;
   return 384;
 }
 

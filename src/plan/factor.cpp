@@ -1,5 +1,5 @@
-// The Cholesky factorization: blocked, right-looking, in strips that are taken one tile of columns
-// at a time.
+// The Cholesky factorization: blocked, in strips that are taken one tile of columns at a time. It
+// is right-looking between strips. Inside one it is left-looking where that fills the GPU.
 //
 // Nothing copies A into L first. The first dispatch to touch an entry reads it from A, whatever A's
 // strides; later ones read L.
@@ -7,6 +7,7 @@
 #include "plan/hopper/hopper.h"
 #include "plan/records/fixup.h"
 #include "plan/records/jitter.h"
+#include "plan/records/medium.h"
 #include "plan/records/potf2.h"
 #include "plan/records/small.h"
 #include "plan/records/syrk.h"
@@ -32,6 +33,8 @@ void factor_strips(Plan& plan, const Factor& f, const Factoring& whole) {
 
   for (int strip = 0; strip < n; strip += plan.tuning().strip) {
     const int edge = std::min(strip + plan.tuning().strip, n);
+    const bool looks_left =
+        pieces(n - strip, kTile) * f.batch.count >= plan.tuning().left_looking_groups;
     plan.add(chol::Potf2Arguments{f.batch, whole, rest(strip, strip, strip, edge),
                                   result(strip, strip, edge)});
     for (int k = strip, next = k + kTile; k < edge && next < n; k = next, next += kTile) {
@@ -42,9 +45,11 @@ void factor_strips(Plan& plan, const Factor& f, const Factoring& whole) {
                                    .info = whole.retry ? f.info : View{},
                                    .retry = whole.retry});
       if (next >= edge) break;
-      // This also factors the diagonal tile at `next`.
-      plan.add(chol::SyrkArguments{f.batch, whole, result(next, k, next), rest(k, next, next, edge),
-                                   result(next, next, edge)});
+      // The strip so far updates the next tile of columns, or the last tile updates all the rest.
+      // Either also factors the diagonal tile at `next`.
+      const int from = looks_left ? strip : k, to = looks_left ? std::min(next + kTile, n) : edge;
+      plan.add(chol::SyrkArguments{f.batch, whole, result(next, from, next),
+                                   rest(from, next, next, to), result(next, next, to)});
     }
     if (edge < n) {
       plan.add(chol::TrailingArguments{f.batch, whole, result(edge, strip, edge),
@@ -55,24 +60,32 @@ void factor_strips(Plan& plan, const Factor& f, const Factoring& whole) {
 
 // All but the fixup.
 void try_to_factor(Plan& plan, const Factor& f, const Factoring& whole) {
-  if (whole.order <= chol::kBlock) {
-    plan.add(chol::SmallArguments{f.batch, whole, lower(f.a), lower(f.l), lanes_for(whole.order)});
-  } else if (whole.order > kTile && plan.tuning().target == Target::kHopper) {
+  if (plan.tuning().target == Target::kHopper) {
     hopper::factor_strips(plan, f, whole);
   } else {
     factor_strips(plan, f, whole);
   }
 }
 
+// Up to a tile, one kernel does everything.
+void factor_whole(Plan& plan, const Factor& f, const chol::Outcome& outcome) {
+  if (f.l.rows <= chol::kBlock) {
+    plan.add(chol::SmallArguments{f.batch, lower(f.a), lower(f.l), outcome, lanes_for(f.l.rows)});
+  } else {
+    plan.add(chol::MediumArguments{f.batch, lower(f.a), lower(f.l), outcome});
+  }
+}
+
 void fix_up(Plan& plan, const Factor& f) {
-  if (f.l.rows > kTile) plan.add(chol::FixupArguments{f.batch, lower(f.l)});
+  plan.add(chol::FixupArguments{f.batch, lower(f.l)});
 }
 
 }  // namespace
 
 void schedule(Plan& plan, const Factor& f) {
   const int n = f.l.rows;
-  const View last_entry = n > 0 ? submatrix(f.a, n - 1, n - 1, 1, 1) : View{};
+  if (n <= kTile) return factor_whole(plan, f, {.buffer = f.info.buffer});
+  const View last_entry = submatrix(f.a, n - 1, n - 1, 1, 1);
   try_to_factor(plan, f, {.last_entry = last_entry, .order = n, .info = f.info.buffer});
   fix_up(plan, f);
 }
@@ -81,6 +94,9 @@ void schedule(Plan& plan, const Factor& f) {
 // at once where their matrix has already succeeded.
 void schedule(Plan& plan, const JitteredFactor& problem) {
   const Factor& f = problem.factor;
+  if (f.l.rows <= kTile) {
+    return factor_whole(plan, f, {problem.jitter, problem.tries, problem.added.buffer});
+  }
   Factoring whole{.order = f.l.rows, .info = f.info.buffer, .strict = true};
   try_to_factor(plan, f, whole);
   whole.retry = true;

@@ -4,8 +4,11 @@
 #include <bit>
 #include <limits>
 
+#include "plan/records/solve_medium.h"
 #include "plan/records/solve_small.h"
 #include "plan/records/trsm.h"
+#include "plan/records/trsm_narrow.h"
+#include "plan/records/trsm_small.h"
 #include "plan/records/trsv.h"
 
 namespace mlx_cholesky::plan {
@@ -15,8 +18,8 @@ namespace {
 using chol::kBlock;
 using chol::kTile;
 
-// Up to here, reading L once for each column beats padding the columns to a tile.
-constexpr int kMaxVectors = 4;
+// With no more columns than this in the whole batch, tiles of them could not fill a GPU.
+constexpr int kFewColumns = 128;
 
 // L X = B. Rows of B are read where they are first touched, and live in X from then on.
 struct System {
@@ -30,16 +33,18 @@ struct System {
   }
 };
 
-void substitute_vectors(Plan& plan, const System& s) {
-  const int n = s.l.rows;
-  for (int known = 0, top = 0; top < n; known = top, top += chol::kVectorThreads) {
-    const int right = std::min(top + chol::kVectorThreads, n);
-    plan.add(chol::TrsvArguments{.batch = s.batch,
-                                 .l = submatrix(s.l, top, known, n - top, right - known),
-                                 .x0 = s.rows(s.x, known, top, n),
-                                 .b1 = s.rows(known == 0 ? s.b : s.x, top, n, n),
-                                 .x1 = s.rows(s.x, top, n, n),
-                                 .unit_diagonal = s.unit_diagonal});
+// Each dispatch takes the rows that the last one solved off all the others, and solves some more.
+template <typename Arguments>
+void substitute_rows(Plan& plan, const System& s, Arguments arguments) {
+  const int n = s.l.rows, step = Record<Arguments>::kThreads;
+  arguments.batch = s.batch;
+  arguments.unit_diagonal = s.unit_diagonal;
+  for (int known = 0, top = 0; top < n; known = top, top += step) {
+    arguments.l = submatrix(s.l, top, known, n - top, std::min(top + step, n) - known);
+    arguments.x0 = s.rows(s.x, known, top, n);
+    arguments.b1 = s.rows(known == 0 ? s.b : s.x, top, n, n);
+    arguments.x1 = s.rows(s.x, top, n, n);
+    plan.add(arguments);
   }
 }
 
@@ -57,19 +62,30 @@ void substitute_tiles(Plan& plan, const System& s, int top, int bottom) {
                            .sign = -1});
     top = middle;
   }
+  const View l = submatrix(s.l, top, top, bottom - top, bottom - top);
+  const View b = s.rows(top == 0 ? s.b : s.x, top, bottom, bottom),
+             x = s.rows(s.x, top, bottom, bottom);
+  if (l.rows <= kBlock)
+    return plan.add(chol::TrsmSmallArguments{s.batch, l, b, x, s.unit_diagonal});
   plan.add(chol::TrsmArguments{.batch = s.batch,
-                               .l = submatrix(s.l, top, top, bottom - top, bottom - top),
-                               .b = transposed(s.rows(top == 0 ? s.b : s.x, top, bottom, bottom)),
-                               .x = transposed(s.rows(s.x, top, bottom, bottom)),
+                               .l = l,
+                               .b = transposed(b),
+                               .x = transposed(x),
                                .unit_diagonal = s.unit_diagonal});
 }
 
 void substitute(Plan& plan, const System& s) {
-  if (s.x.rows <= kBlock && s.x.cols <= kBlock) {
-    plan.add(
-        chol::SolveSmallArguments{s.batch, s.l, s.b, s.x, lanes_for(s.x.rows), s.unit_diagonal});
-  } else if (s.x.cols <= kMaxVectors) {
-    substitute_vectors(plan, s);
+  const int n = s.x.rows, columns = s.x.cols;
+  const bool is_narrow = columns <= kBlock || s.batch.count * columns <= kFewColumns;
+  if (n <= kBlock && columns <= kBlock) {
+    plan.add(chol::SolveSmallArguments{s.batch, s.l, s.b, s.x, lanes_for(n), s.unit_diagonal});
+  } else if (n <= kTile && columns <= chol::kMediumColumns) {
+    plan.add(chol::SolveMediumArguments{s.batch, s.l, s.b, s.x, s.unit_diagonal});
+  } else if (columns == 1) {
+    substitute_rows(plan, s, chol::TrsvArguments{});
+  } else if (n > kTile && is_narrow && s.x.above) {
+    const int width = lanes_for(std::clamp<int>(columns, 8, kBlock));
+    substitute_rows(plan, s, chol::TrsmNarrowArguments{.width = width});
   } else {
     substitute_tiles(plan, s, 0, s.x.rows);
   }

@@ -41,6 +41,17 @@ inline View upper(View view) {
   return view;
 }
 
+inline bool is_full(const View& view) {
+  return view.below && view.above;
+}
+
+// Without the limit of a triangle that none of its entries lies beyond.
+inline View simplified(View view) {
+  view.below = view.below || view.rows == 0 || int64_t{view.diagonal} + view.rows <= 1;
+  view.above = view.above || view.rows == 0 || view.cols <= int64_t{view.diagonal} + 1;
+  return view;
+}
+
 // n x n, from a view of one entry that holds 1.
 inline View identity(View one, int n) {
   one.row_stride = one.col_stride = 0;

@@ -19,10 +19,14 @@ DISABLED = (
     "__opencl_c_device_enqueue",
     "__opencl_c_program_scope_global_variables",
 )
-FLAGS = (
-    *("-x", "cl", "-cl-std=clc++2021", "--target=spir64", "-fsyntax-only"),
+LANGUAGE = (
+    *("-x", "cl", "-cl-std=clc++2021", "--target=spir64"),
     *("-cl-no-stdinc", "-nostdinc", f"-isystem{STDLIB}", "-include", "language.h"),
     *("-Xclang", "-cl-ext=" + ",".join(f"-{option}" for option in DISABLED)),
+)
+FLAGS = (
+    *LANGUAGE,
+    "-fsyntax-only",
     # Metal 3.1 is C++14. Apple's compiler takes later features with a warning; we use none.
     *("-Wall", "-Wpre-c++17-compat", "-Wc++20-extensions", "-Wvla", "-Wno-unused"),
     *("-Xclang", "-ast-dump=json", "-fno-caret-diagnostics"),

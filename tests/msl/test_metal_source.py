@@ -1,23 +1,16 @@
 """The string that Metal is given passes the language check, whichever MLX supplied steel."""
 
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import mlx.core as mx
 import pytest
 
 from check import check
+from optimized import flatten
 
-FLATTEN = Path(__file__).parents[2] / "build_support" / "flatten.py"
 INSTALLED = Path(mx.__file__).parent / "include"
 OTHERS = os.environ.get("MLX_CHOLESKY_EXTRA_INCLUDES", "").split(os.pathsep)
-
-
-def flatten(include):
-    command = [sys.executable, FLATTEN, "--mlx-include", include]
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
 @pytest.mark.parametrize("include", [INSTALLED, *filter(None, OTHERS)], ids=str)

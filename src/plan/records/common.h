@@ -17,20 +17,42 @@ inline int lanes_for(int side) {
 
 // For kernels that give each matrix `width` lanes.
 inline Grid shared_simdgroups(const Batch& batch, int width) {
-  return {1, pieces(batch.count, chol::kTileThreads / width)};
+  return {1, pieces(batch.count, chol::kSmallThreads / width)};
 }
 
-// Lanes run in step, so each of `width` lanes pays for the longest row.
-constexpr int64_t lane_triangle(int64_t width) {
-  return width * width * (width - 1) / 2;
+// The lanes that such a kernel runs, with or without a matrix.
+inline int64_t seated_lanes(const Batch& batch, int width) {
+  return shared_simdgroups(batch, width).layers * chol::kSmallThreads;
 }
 
-inline constexpr int64_t kBlockCube = int64_t{chol::kBlock} * chol::kBlock * chol::kBlock;
+// A lane's multiply-adds in the routines of metal/lanes.h, which take four columns at a time.
+constexpr int64_t substitute_row_work(int64_t cols) {
+  const int64_t taken = pieces(std::min<int64_t>(cols, chol::kBlock), 4) * 4;
+  return taken * (taken - 1) / 2;
+}
+
+constexpr int64_t factor_block_work(int64_t rows) {
+  return substitute_row_work(rows) + 2;  // and the root's Newton step
+}
+
+constexpr int64_t solve_vector_work(int64_t rows, int width) {
+  return std::min<int64_t>(pieces(rows, 4) * 4, width - 1);
+}
+
+inline constexpr int64_t kBlockArea = chol::kBlock * chol::kBlock;
 inline constexpr int64_t kTileArea = chol::kTile * chol::kTile;
 
 constexpr int64_t diagonal_tile_work(int rows) {
-  const int64_t triangle = lane_triangle(chol::kBlock);
-  return rows > chol::kBlock ? 3 * triangle + kBlockCube : triangle;
+  using chol::kBlock;
+  const int64_t second =
+      substitute_row_work(kBlock) + kBlockArea + factor_block_work(rows - kBlock);
+  return chol::kLanes * (factor_block_work(rows) + (rows > kBlock ? second : 0));
+}
+
+// The blocks of L that a step of a solve multiplies by, when it solves `solved` more rows.
+constexpr int64_t multiplied_blocks(int64_t known, int64_t solved, int64_t rows) {
+  const int64_t diagonal = pieces(solved, chol::kBlock);
+  return pieces(rows, chol::kBlock) * (known / chol::kBlock) + diagonal * (diagonal - 1) / 2;
 }
 
 }  // namespace mlx_cholesky::plan

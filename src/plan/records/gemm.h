@@ -15,10 +15,11 @@ struct Record<chol::GemmArguments> {
     return {.reads = {&p.a, &p.b, &p.s}, .writes = {p.c.buffer}};
   }
   static Grid grid(const Arguments& p) {
-    return {pieces(p.c.rows, chol::kTile) * pieces(p.c.cols, chol::kTile), p.batch.count};
+    const int64_t parts = p.part_depth > 0 ? pieces(p.a.cols, p.part_depth) : 1;
+    return {pieces(p.c.rows, chol::kTile) * pieces(p.c.cols, chol::kTile) * parts, p.batch.count};
   }
   static int64_t multiply_adds(const Arguments& p) {
-    return p.batch.count * tiled_product_work(p.a, p.b, p.c, chol::kTile, chol::kBlock);
+    return p.batch.count * tiled_product_work(p.a, p.b, p.c, chol::kTile, chol::kStepDepth);
   }
 };
 

@@ -9,14 +9,14 @@ template <>
 struct Record<chol::SmallArguments> {
   using Arguments = chol::SmallArguments;
   static constexpr const char* kName = "cholesky_small";
-  static constexpr int kThreads = chol::kTileThreads;
+  static constexpr int kThreads = chol::kSmallThreads;
 
   static Bindings bindings(Arguments& p) {
-    return {.reads = {&p.a, &p.factoring.last_entry}, .writes = {p.l.buffer, p.factoring.info}};
+    return {.reads = {&p.a, &p.outcome.jitter}, .writes = {p.l.buffer, p.outcome.buffer}};
   }
   static Grid grid(const Arguments& p) { return shared_simdgroups(p.batch, p.width); }
   static int64_t multiply_adds(const Arguments& p) {
-    return p.batch.count * lane_triangle(p.width);
+    return seated_lanes(p.batch, p.width) * factor_block_work(p.l.rows);
   }
 };
 

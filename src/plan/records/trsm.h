@@ -16,9 +16,8 @@ struct Record<chol::TrsmArguments> {
   }
   static Grid grid(const Arguments& p) { return {pieces(p.x.rows, chol::kTile), p.batch.count}; }
   static int64_t multiply_adds(const Arguments& p) {
-    const int64_t triangle = lane_triangle(chol::kBlock);
-    return p.batch.count * grid(p).groups * 2 *
-           (p.x.cols > chol::kBlock ? 2 * triangle + kBlockCube : triangle);
+    return p.batch.count * grid(p).groups * chol::kTile *
+           (2 * substitute_row_work(chol::kBlock) + kBlockArea);
   }
 };
 

@@ -14,16 +14,13 @@ struct Record<chol::TrsvArguments> {
   static Bindings bindings(Arguments& p) {
     return {.reads = {&p.l, &p.b1}, .writes = {p.x1.buffer}};
   }
-  static Grid grid(const Arguments& p) {
-    return {pieces(p.x1.rows, kThreads) * p.x1.cols, p.batch.count};
-  }
+  static Grid grid(const Arguments& p) { return {pieces(p.x1.rows, kThreads), p.batch.count}; }
   static int64_t multiply_adds(const Arguments& p) {
-    int64_t own_blocks = 0;
-    for (int64_t step = 0; step < pieces(p.l.cols - p.x0.rows, chol::kBlock); ++step) {
-      own_blocks += chol::kVectorSimdgroups - step;
-    }
-    return p.batch.count * (grid(p).groups * kThreads * p.x0.rows +
-                            p.x1.cols * own_blocks * chol::kBlock * chol::kBlock);
+    using chol::kBlock;
+    const int64_t solved = p.l.cols - p.x0.rows;
+    return p.batch.count *
+           (multiplied_blocks(p.x0.rows, solved, p.x1.rows) * kBlockArea +
+            pieces(solved, kBlock) * chol::kLanes * solve_vector_work(kBlock, kBlock));
   }
 };
 

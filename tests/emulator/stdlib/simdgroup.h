@@ -44,6 +44,13 @@ METAL_FUNC T simd_broadcast(T data, ushort lane, int line = __builtin_LINE()) {
   return simd_shuffle(data, lane, line);
 }
 
+template <typename T>
+METAL_FUNC T quad_broadcast(T data, ushort lane, int line = __builtin_LINE()) {
+  emulator::pass(-1 - lane);
+  const unsigned first = emulator::position().index % emulator::kLanes / 4 * 4;
+  return simd_shuffle(data, ushort(lane < 4 ? first + lane : emulator::kLanes), line);
+}
+
 #define DEFINE_REDUCTION(name, combined)                                           \
   template <typename T>                                                            \
   METAL_FUNC T name(T data, int line = __builtin_LINE()) {                         \

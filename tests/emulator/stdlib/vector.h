@@ -108,3 +108,8 @@ DEFINE_VECTORS(long)
 DEFINE_VECTORS(ulong)
 DEFINE_VECTORS(float)
 #undef DEFINE_VECTORS
+
+// Aligned only as its elements are, in Metal too.
+struct packed_float4 {
+  float x, y, z, w;
+};

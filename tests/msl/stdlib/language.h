@@ -19,7 +19,11 @@
 
 // An attribute that is not here is an error. The syntax tree omits an annotation's own string, so
 // the name goes in as an argument.
+#ifdef OPTIMIZED
+#define MSL_ATTRIBUTE(...)  // an annotated variable would stay on the stack
+#else
 #define MSL_ATTRIBUTE(...) clang::annotate("", __VA_ARGS__)
+#endif
 #define buffer(index) MSL_ATTRIBUTE("buffer", index)
 #define max_total_threads_per_threadgroup(n) MSL_ATTRIBUTE("max_total_threads_per_threadgroup", n)
 #define threadgroup_position_in_grid MSL_ATTRIBUTE("threadgroup_position_in_grid")

@@ -1,0 +1,150 @@
+"""Print what LLVM makes of each Metal kernel at -O2, and fail on what would be slow on a Mac.
+
+Apple's compiler is built on LLVM, whereas nvcc unrolls by other rules. This is LLVM's own code, not
+an Apple GPU's: the counts are for comparing one version of a kernel with another.
+"""
+
+import argparse
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import mlx.core as mx
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+
+from syntax_tree import LANGUAGE, MINIMUM_CLANG, find_clang
+
+ROOT = Path(__file__).parents[2]
+FLAGS = (
+    *LANGUAGE,
+    *("-DOPTIMIZED", "-O2", "-fno-vectorize", "-fno-slp-vectorize", "-S", "-emit-llvm"),
+    # Like vectorizing, splitting a float4 load is for the real target to decide.
+    *("-mllvm", "-disable-vector-combine"),
+    *("-Wno-everything", "-Wpass-failed", "-fno-caret-diagnostics"),
+)
+MOST_STEP_LOADS = 8
+
+FUNCTION = re.compile(r"^define [^\n]*spir_kernel void @(\w+)\(.*?\{\n(.*?)^\}", re.M | re.S)
+# LLVM's address space 1 is Metal's `device`. Steel's loader copies a struct, which is one load.
+DEVICE_LOAD = re.compile(r"= load [^,]*, [^,]*addrspace\(1\)|@llvm\.memcpy")
+COMPUTED_SHUFFLE = re.compile(r"@\w*simd_shuffle[^_]\w*\([^,]*, [^)]*%")
+BRANCH = re.compile(r"^  (?:br i1|switch) ", re.M)
+STACK = re.compile(r"= alloca ([^,]*)")
+BUDGET = re.compile(r"^// Budget: (\d+) KB of threadgroup memory\.$", re.M)
+
+
+@dataclass(frozen=True)
+class Counts:
+    name: str
+    instructions: int
+    # The most in any loop that loads operands and multiplies them; None without such a loop.
+    step_loads: int | None
+    step_branches: int | None
+    computed_shuffles: int
+    threadgroup_bytes: int
+    stack: list[str]  # the types of what did not stay in registers
+
+
+def flatten(include: Path | str = Path(mx.__file__).parent / "include") -> str:
+    command = [sys.executable, ROOT / "build_support" / "flatten.py", "--mlx-include", include]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def budgets() -> dict[str, int]:
+    """Each kernel's threadgroup memory in bytes, as the head of its file allows it."""
+    found = {}
+    for file in (ROOT / "metal").glob("*.metal"):
+        text = file.read_text()
+        if stated := BUDGET.search(text):
+            found |= dict.fromkeys(re.findall(r"kernel\s+void\s+(\w+)", text), int(stated[1]) << 10)
+    return found
+
+
+def innermost_loops(blocks: dict[str, str]) -> Iterator[str]:
+    """The code of each loop that holds no other."""
+    labels = {label: index for index, label in enumerate(blocks)}
+    edges = [
+        (labels[label], labels[target])
+        for label, code in blocks.items()
+        for target in re.findall(r"label %([\w.]+)", code)
+        if target in labels
+    ]
+    if not edges:
+        return
+    graph = csr_array(([1] * len(edges), tuple(zip(*edges, strict=True))), (len(labels),) * 2)
+    count, component = connected_components(graph, connection="strong")
+    for number in range(count):
+        loop = [label for label, index in labels.items() if component[index] == number]
+        if len(loop) == 1 and (labels[loop[0]],) * 2 not in edges:
+            continue
+        # Without the block through which it is entered, a loop keeps only its inner loops.
+        entered = {to for at, to in edges if component[at] != number == component[to]}
+        header = next((label for label in loop if labels[label] in entered), loop[0])
+        inner = list(innermost_loops({label: blocks[label] for label in loop if label != header}))
+        yield from inner or ["".join(blocks[label] for label in loop)]
+
+
+def count(name: str, body: str, module: str) -> Counts:
+    pieces = re.split(r"^([\w.]+):.*\n", body, flags=re.M)
+    blocks = {"": pieces[0], **dict(zip(pieces[1::2], pieces[2::2], strict=True))}
+    loops = innermost_loops(blocks)
+    steps = [loop for loop in loops if "simdgroup_product" in loop and DEVICE_LOAD.search(loop)]
+    arrays = re.findall(
+        rf"^@\S*?\d*{name}(?:[.A-Z]\S*) = .*addrspace\(3\).*?\[(\d+) x ", module, re.M
+    )
+    return Counts(
+        name,
+        instructions=len(re.findall(r"^  (?!.* = phi )\S", body, re.M)),
+        step_loads=max((len(DEVICE_LOAD.findall(step)) for step in steps), default=None),
+        step_branches=max((len(BRANCH.findall(step)) for step in steps), default=None),
+        computed_shuffles=len(COMPUTED_SHUFFLE.findall(body)),
+        threadgroup_bytes=4 * sum(map(int, arrays)),
+        stack=STACK.findall(body),
+    )
+
+
+def examine(source: str, clang: str) -> tuple[list[Counts], list[str]]:
+    """Each kernel's counts, and everything that is wrong with them."""
+    done = subprocess.run([clang, *FLAGS, "-o-", "-"], input=source, capture_output=True, text=True)
+    faults = sorted(set(re.findall(r"^.*(?:warning|error): .*$", done.stderr, re.M)))
+    kernels = [count(name, body, done.stdout) for name, body in FUNCTION.findall(done.stdout)]
+    allowed = budgets()
+    for k in kernels:
+        if k.stack:
+            faults.append(f"{k.name} keeps on the stack: {', '.join(k.stack)}")
+        if k.name not in allowed:
+            faults.append(f"{k.name} states no budget of threadgroup memory")
+        elif k.threadgroup_bytes > allowed[k.name]:
+            faults.append(f"{k.name} takes {k.threadgroup_bytes} bytes, over its budget")
+        if (k.step_loads or 0) > MOST_STEP_LOADS or (k.step_branches or 0) > 1:
+            faults.append(f"{k.name} has a product step with masks or scalar loads")
+    return kernels, faults if kernels else [*faults, "no kernel was compiled"]
+
+
+def table(kernels: list[Counts]) -> str:
+    rows = [
+        "| kernel | instructions | loads in a product step | computed-lane shuffles "
+        "| threadgroup bytes |",
+        "|---|--:|--:|--:|--:|",
+    ]
+    for k in kernels:
+        cells = k.instructions, k.step_loads or "", k.computed_shuffles, k.threadgroup_bytes
+        rows.append(f"| `{k.name.removeprefix('cholesky_')}` | {' | '.join(map(str, cells))} |")
+    return "\n".join(rows)
+
+
+def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    clang = find_clang() or sys.exit(f"This needs clang {MINIMUM_CLANG} or later.")
+    kernels, faults = examine(flatten(), clang)
+    print(table(kernels))
+    if faults:
+        sys.exit("\n".join(faults))
+
+
+if __name__ == "__main__":
+    main()

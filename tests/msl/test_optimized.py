@@ -1,0 +1,69 @@
+"""Under LLVM's optimizer the kernels are fit for Apple's GPUs, and a relapse is caught."""
+
+import re
+
+import pytest
+
+from mlx_cholesky import _ext
+from optimized import examine, flatten
+
+PRODUCTS = ("cholesky_gemm", "cholesky_syrk", "cholesky_trailing")
+
+
+@pytest.fixture(scope="module")
+def examined(clang):
+    kernels, faults = examine(flatten(), clang)
+    return {kernel.name: kernel for kernel in kernels}, faults
+
+
+def test_every_kernel_unrolls_stays_in_registers_and_keeps_its_budget(examined):
+    kernels, faults = examined
+    assert faults == []
+    assert sorted(kernels) == sorted(_ext.kernels("metal"))
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_an_interior_product_step_is_four_loads_and_the_loops_own_branch(examined, name):
+    assert (examined[0][name].step_loads, examined[0][name].step_branches) == (4, 1)
+
+
+@pytest.mark.parametrize("name", [*PRODUCTS, "cholesky_trsm", "cholesky_potf2"])
+def test_four_threadgroups_share_a_core(examined, name):
+    assert 0 < examined[0][name].threadgroup_bytes <= 15 * 1024
+
+
+@pytest.mark.parametrize("name", ["small", "medium", "potf2", "syrk", "trsv", "solve_small"])
+def test_no_pivot_or_substitution_shuffles_from_a_computed_lane(examined, name):
+    assert examined[0][f"cholesky_{name}"].computed_shuffles == 0
+
+
+def with_fault(clang, kernel, old, new):
+    """Compile one kernel alone, with the first `old` replaced."""
+    source = flatten()
+    assert old in source
+    others = rf"\[\[max_total[^\]]*\]\] kernel void (?!cholesky_{kernel}\().*?\n\}}\n"
+    [counts], faults = examine(re.sub(others, "", source.replace(old, new, 1), flags=re.S), clang)
+    return counts, "\n".join(faults)
+
+
+def test_a_break_in_the_pivot_loop_is_caught(clang):
+    _, faults = with_fault(
+        clang, "potf2", "if (first >= rows) continue;", "if (first >= rows) break;"
+    )
+    assert "loop not unrolled" in faults
+    assert "cholesky_potf2 keeps on the stack: [32 x float]" in faults
+
+
+def test_memory_over_the_budget_is_caught(clang):
+    _, faults = with_fault(clang, "potf2", "kLowerTileFloats = 3", "kLowerTileFloats = 4")
+    assert "cholesky_potf2 takes 18432 bytes, over its budget" in faults
+
+
+def test_a_product_that_masks_every_step_is_caught(clang):
+    _, faults = with_fault(clang, "trailing", "step >= first_whole && step < last_whole", "false")
+    assert "cholesky_trailing has a product step with masks" in faults
+
+
+def test_a_computed_shuffle_is_counted(clang):
+    old, new = "simd_broadcast(value, ushort(row))", "simd_shuffle(value, ushort(lane & row))"
+    assert with_fault(clang, "potf2", old, new)[0].computed_shuffles > 0
