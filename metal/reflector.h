@@ -14,9 +14,17 @@
 
 namespace chol {
 
-// A reflector is s, and then these.
+// A reflector is s, padded to whole fours, and then these.
 enum ReflectorScalar : int { kCosine, kTurn, kWeight, kRoot };
 static_assert(kRoot + 1 == kReflectorScalars, "a reflector moves as float4");
+
+METAL_FUNC constexpr int padded(int chunk) {
+  return (chunk + 3) / 4 * 4;
+}
+
+METAL_FUNC constexpr int reflector_floats(int chunk) {
+  return padded(chunk) + kReflectorScalars;
+}
 
 // Four sums make a shorter chain.
 template <int K>
@@ -24,7 +32,7 @@ METAL_FUNC float dot_rows(const thread float* a, const thread float* b) {
   float sums[4] = {0.0f, 0.0f, 0.0f, 0.0f};
   UNROLL
   for (int j = 0; j < K; ++j) sums[j % 4] = fma(a[j], b[j], sums[j % 4]);
-  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  return K == 1 ? sums[0] : (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
 // Between these, a sum of squares and its rounding error are both normal numbers. A row outside
@@ -42,6 +50,9 @@ template <int K>
 METAL_FUNC void make_reflector(thread float* v, float entry, float sign) {
   float squares = dot_rows<K>(v, v);
   float unit = 1.0f;
+  // The usual case goes ahead while its range is checked.
+  float pivot = fma(sign, squares, entry * entry);
+  float inverse_root = precise::rsqrt(pivot);
   const float size = fma(entry, entry, squares);
   if (size < kLeastSquares || size > kMostSquares) {
     const float scale = size < kLeastSquares ? kMagnify : kShrink;
@@ -57,9 +68,9 @@ METAL_FUNC void make_reflector(thread float* v, float entry, float sign) {
       entry = 1.0f;
       unit = 0.0f;
     }
+    pivot = sign * squares + entry * entry;
+    inverse_root = precise::rsqrt(pivot);
   }
-  const float pivot = fma(entry, entry, sign * squares);
-  const float inverse_root = precise::rsqrt(pivot);
   const float rough_root = pivot * inverse_root;
   const float root = fma(0.5f * inverse_root, fma(-rough_root, rough_root, pivot), rough_root);
   const float rough_cosine = entry * inverse_root;
@@ -69,17 +80,17 @@ METAL_FUNC void make_reflector(thread float* v, float entry, float sign) {
   const float rough_weight = half_power * half_power;
   UNROLL
   for (int j = 0; j < K; ++j) v[j] *= inverse_root;
-  v[K + kCosine] = root * unit < INFINITY ? cosine : NAN;
-  v[K + kTurn] = entry < 0.0f ? -1.0f : 1.0f;
-  v[K + kWeight] = fma(rough_weight, fma(-sum, rough_weight, 1.0f), rough_weight);
-  v[K + kRoot] = root * unit;
+  v[padded(K) + kCosine] = root * unit < INFINITY ? cosine : NAN;
+  v[padded(K) + kTurn] = entry < 0.0f ? -1.0f : 1.0f;
+  v[padded(K) + kWeight] = fma(rough_weight, fma(-sum, rough_weight, 1.0f), rough_weight);
+  v[padded(K) + kRoot] = root * unit;
 }
 
 // Reflects the row (entry, v) by the reflector `s`, and returns its new entry.
 template <int K>
 METAL_FUNC float reflect_row(thread float* v, float entry, const thread float* s, float sign) {
-  const float result = fma(s[K + kCosine], entry, sign * dot_rows<K>(s, v));
-  const float step = fma(s[K + kTurn], entry, result) * s[K + kWeight];
+  const float result = fma(s[padded(K) + kCosine], entry, sign * dot_rows<K>(s, v));
+  const float step = fma(s[padded(K) + kTurn], entry, result) * s[padded(K) + kWeight];
   UNROLL
   for (int j = 0; j < K; ++j) v[j] = fma(-step, s[j], v[j]);
   return result;
@@ -88,8 +99,8 @@ METAL_FUNC float reflect_row(thread float* v, float entry, const thread float* s
 template <int K>
 METAL_FUNC float reflect_row_by_shared(thread float* v, float entry,
                                        const threadgroup float* reflector, float sign) {
-  float s[K + kReflectorScalars];
-  read_row<K + kReflectorScalars>(s, reflector);
+  float s[reflector_floats(K)];
+  read_row<reflector_floats(K)>(s, reflector);
   return reflect_row<K>(v, entry, s, sign);
 }
 

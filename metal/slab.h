@@ -16,57 +16,88 @@ METAL_FUNC threadgroup float* slab_block(threadgroup float* stage, int index) {
   return stage + index / N * (N * (N + kPadding) + N);
 }
 
-// One thread's share of a band: a row of each block if `by_rows`, or else a column.
+template <int Count>
+METAL_FUNC void load_fours(thread float* values, const device float* from) {
+  UNROLL
+  for (int j = 0; j < Count; j += 4) {
+    const float4 four = *reinterpret_cast<const device float4*>(from + j);
+    values[j] = four.x;
+    values[j + 1] = four.y;
+    values[j + 2] = four.z;
+    values[j + 3] = four.w;
+  }
+}
+
+template <int Count>
+METAL_FUNC void store_fours(device float* to, const thread float* values) {
+  UNROLL
+  for (int j = 0; j < Count; j += 4) {
+    *reinterpret_cast<device float4*>(to + j) =
+        float4(values[j], values[j + 1], values[j + 2], values[j + 3]);
+  }
+}
+
+// What a thread moves of each block.
+enum Share : int {
+  kFoursShare,  // four neighbours in every fourth row, if the band is whole, row-major and aligned
+  kColumnShare,
+  kRowShare,
+};
+
 struct Band {
+  Share share;
   long offset;
-  long stride;  // between its entries in a block
+  long stride;  // between the thread's entries, or fours, in a block
   long col_stride;
+  int place;  // of its first entry in a block in threadgroup memory
   int rows;
-  int cols;
-  int index;  // among the N threads
-  bool by_rows;
+  int end;  // the thread has nothing in slabs that start here or later
 };
 
 // For the thread that works on this row.
 template <int N>
 METAL_FUNC Band band_of(Window w, int row) {
   const int index = row & (N - 1);
-  const int top = row - index;
-  const bool by_rows = column_major(w);
-  return Band{w.offset + top * w.row_stride + index * (by_rows ? w.row_stride : w.col_stride),
-              by_rows ? w.col_stride : w.row_stride,
+  const int rows = w.rows - (row - index);
+  const bool is_aligned = w.col_stride == 1 && ((w.offset | w.row_stride | w.cols) & 3) == 0;
+  const Share share = is_aligned && rows >= N ? kFoursShare
+                      : column_major(w)       ? kRowShare
+                                              : kColumnShare;
+  const int i = share == kFoursShare ? index / (N / 4) : share == kRowShare ? index : 0;
+  const int j = share == kFoursShare ? index % (N / 4) * 4 : share == kRowShare ? 0 : index;
+  return Band{share,
+              w.offset + (row - index + i) * w.row_stride + j * w.col_stride,
+              share == kFoursShare ? 4 * w.row_stride
+              : share == kRowShare ? w.col_stride
+                                   : w.row_stride,
               w.col_stride,
-              w.rows - top,
-              w.cols,
-              index,
-              by_rows};
+              i * (N + kPadding) + j,
+              rows,
+              i < rows ? w.cols - j : 0};
 }
 
 // The same, without the blocks above the diagonal.
 template <int N>
 METAL_FUNC Band lower_band_of(Window w, int row) {
-  Band band = band_of<N>(w, row);
-  band.cols = min(band.cols, row - band.index + N);
-  return band;
-}
-
-// How many of its entries the thread has from column `left` on. It may be negative, or over N.
-METAL_FUNC int entries_from(Band band, int left) {
-  if (band.by_rows) return band.index < band.rows ? band.cols - left : 0;
-  return left + band.index < band.cols ? band.rows : 0;
+  w.cols = min(w.cols, (row | (N - 1)) + 1);
+  return band_of<N>(w, row);
 }
 
 // Entries that the band lacks become zero.
 template <int N>
 METAL_FUNC void fetch_slab(thread float* values, const device float* buffer, Band band, int left) {
   const device float* at = buffer + band.offset + left * band.col_stride;
-  const int count = entries_from(band, left);
+  const int count = band.share == kRowShare ? band.end - left : band.rows;
   UNROLL
   for (int j = 0; j < N; ++j) values[j] = 0.0f;
-  if (count >= N) {
+  if (left >= band.end) return;
+  if (band.share == kFoursShare) {
+    UNROLL
+    for (int j = 0; j < N; j += 4, at += band.stride) load_fours<4>(values + j, at);
+  } else if (count >= N) {
     UNROLL
     for (int j = 0; j < N; ++j, at += band.stride) values[j] = *at;
-  } else if (count > 0) {
+  } else {
     UNROLL
     for (int j = 0; j < N - 1; ++j, at += band.stride) values[j] = j < count ? *at : 0.0f;
   }
@@ -74,26 +105,37 @@ METAL_FUNC void fetch_slab(thread float* values, const device float* buffer, Ban
 
 template <int N>
 METAL_FUNC void stash_slab(threadgroup float* block, const thread float* values, Band band) {
-  if (band.by_rows) {
-    write_row<N>(block + band.index * (N + kPadding), values);
-  } else {
+  threadgroup float* at = block + band.place;
+  if (band.share == kColumnShare) {
     UNROLL
-    for (int j = 0; j < N; ++j) block[j * (N + kPadding) + band.index] = values[j];
+    for (int j = 0; j < N; ++j) at[j * (N + kPadding)] = values[j];
+  } else {
+    threadgroup float4* fours = reinterpret_cast<threadgroup float4*>(at);
+    const int gap = band.share == kFoursShare ? N + kPadding : 1;
+    UNROLL
+    for (int j = 0; j < N; j += 4)
+      fours[j / 4 * gap] = float4(values[j], values[j + 1], values[j + 2], values[j + 3]);
   }
 }
 
 // For a band that is row-major, as every result is.
 template <int N>
 METAL_FUNC void store_slab(device float* out, Band band, int left, const threadgroup float* block) {
-  device float* at = out + band.offset + left * band.col_stride;
-  const threadgroup float* column = block + band.index;
-  const int count = entries_from(band, left);
-  if (count >= N) {
+  device float* at = out + band.offset + left;
+  const threadgroup float* from = block + band.place;
+  if (left >= band.end) return;
+  if (band.share == kFoursShare) {
     UNROLL
-    for (int j = 0; j < N; ++j, at += band.stride) *at = column[j * (N + kPadding)];
+    for (int j = 0; j < N; j += 4, at += band.stride) {
+      *reinterpret_cast<device float4*>(at) =
+          *reinterpret_cast<const threadgroup float4*>(from + j * (N + kPadding));
+    }
+  } else if (band.rows >= N) {
+    UNROLL
+    for (int j = 0; j < N; ++j, at += band.stride) *at = from[j * (N + kPadding)];
   } else {
     NO_UNROLL
-    for (int j = 0; j < count; ++j, at += band.stride) *at = column[j * (N + kPadding)];
+    for (int j = 0; j < band.rows; ++j, at += band.stride) *at = from[j * (N + kPadding)];
   }
 }
 

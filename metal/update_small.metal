@@ -31,12 +31,12 @@ template <int N, int K>
 METAL_FUNC bool reflect_chunk(thread float* v, Window l, device float* out, Window m,
                               const constant UpdateSmallArguments& p, threadgroup float* stage,
                               int row, int index) {
-  constexpr int kFloats = K + kReflectorScalars;
+  constexpr int kFloats = reflector_floats(K);
   const int n = p.m.rows;
   const Band from = lower_band_of<N>(l, row);
   const Band to = band_of<N>(m, row);
   threadgroup float* block = slab_block<N>(stage, index);
-  threadgroup float* mine = block + to.index * (N + kPadding);
+  threadgroup float* mine = block + (row & (N - 1)) * (N + kPadding);
   // Two reflectors take turns, so one barrier lies between a column and the next.
   threadgroup float* pair = slab_block<N>(stage, kUpdateRows) + (index - row) / N * 2 * kFloats;
 
@@ -55,7 +55,7 @@ METAL_FUNC bool reflect_chunk(thread float* v, Window l, device float* out, Wind
       if (row == j) {
         make_reflector<K>(v, entry, p.sign);
         write_row<kFloats>(reflector, v);
-        result = v[K + kRoot];
+        result = v[padded(K) + kRoot];
       }
       barrier_across(p.width, mem_flags::mem_threadgroup);
       if (row > j) result = reflect_row_by_shared<K>(v, entry, reflector, p.sign);
@@ -65,7 +65,7 @@ METAL_FUNC bool reflect_chunk(thread float* v, Window l, device float* out, Wind
     store_slab<N>(out, to, left, block);
     simdgroup_barrier(mem_flags::mem_threadgroup);
   }
-  const bool failed = isnan(pair[((n - 1) & 1) * kFloats + K + kCosine]);
+  const bool failed = isnan(pair[((n - 1) & 1) * kFloats + padded(K) + kCosine]);
   barrier_across(p.width, mem_flags::mem_device);
   return failed;
 }
@@ -79,7 +79,7 @@ METAL_FUNC void update_in_slabs(Window l, Window v, device float* out, Window m,
   bool failed = false;
   NO_UNROLL
   for (int left = 0; left < columns; left += K) {
-    float mine[K + kReflectorScalars];
+    float mine[reflector_floats(K)];
     get_run<K, 2>(mine, line_of(corner(v, 0, left), row));
     failed = reflect_chunk<N, K>(mine, l, out, m, p, stage, row, index);
     l = m;

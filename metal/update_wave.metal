@@ -24,32 +24,11 @@ struct UpdateWaveArguments {
   View m;
   View work;  // row-major, with a reflector's floats for each row and chunk
   float sign;
-  int chunk;  // kNarrowChunk or kWideChunk
+  int chunk;  // 1, 4, 8 or 16 columns
   int wave;
   int first_chunk;  // of those under way
   int chunks;       // under way
 };
-
-template <int Count>
-METAL_FUNC void load_fours(thread float* values, const device float* from) {
-  UNROLL
-  for (int j = 0; j < Count; j += 4) {
-    const float4 four = *reinterpret_cast<const device float4*>(from + j);
-    values[j] = four.x;
-    values[j + 1] = four.y;
-    values[j + 2] = four.z;
-    values[j + 3] = four.w;
-  }
-}
-
-template <int Count>
-METAL_FUNC void store_fours(device float* to, const thread float* values) {
-  UNROLL
-  for (int j = 0; j < Count; j += 4) {
-    *reinterpret_cast<device float4*>(to + j) =
-        float4(values[j], values[j + 1], values[j + 2], values[j + 3]);
-  }
-}
 
 // Makes the reflectors of a slab's first `count` columns, in the simdgroup that has their rows from
 // lane `first` on, and applies them there. Every lane makes each reflector from broadcasts, so no
@@ -57,19 +36,19 @@ METAL_FUNC void store_fours(device float* to, const thread float* values) {
 template <int K>
 METAL_FUNC void make_slab(thread float* v, threadgroup float* mine, threadgroup float* reflectors,
                           int first, int count, float sign, int lane) {
-  constexpr int kFloats = K + kReflectorScalars;
+  constexpr int kFloats = reflector_floats(K);
   float next = mine[0];
   NO_UNROLL
   for (int j = 0; j < count; ++j) {
     const int owner = first + j;
     const float entry = next;
     next = mine[(j + 1) & (kSlab - 1)];
-    float s[kFloats];
+    float s[kFloats] = {};
     UNROLL
     for (int i = 0; i < K; ++i) s[i] = simd_broadcast(v[i], ushort(owner));
     make_reflector<K>(s, simd_broadcast(entry, ushort(owner)), sign);
     const float result = reflect_row<K>(v, entry, s, sign);
-    mine[j] = lane > owner ? result : lane == owner ? s[K + kRoot] : 0.0f;
+    mine[j] = lane > owner ? result : lane == owner ? s[padded(K) + kRoot] : 0.0f;
     if (lane == 0) write_row<kFloats>(reflectors + j * kFloats, s);
   }
 }
@@ -77,16 +56,17 @@ METAL_FUNC void make_slab(thread float* v, threadgroup float* mine, threadgroup 
 template <int K>
 METAL_FUNC void reflect_slab(thread float* v, threadgroup float* mine,
                              const threadgroup float* reflectors, float sign) {
+  constexpr int kRun = 4 * kWideChunk / padded(K);  // the loop is as long for any chunk
   NO_UNROLL
-  for (int first = 0; first < kSlab; first += 4) {
-    float entries[4];
-    read_row<4>(entries, mine + first);
+  for (int first = 0; first < kSlab; first += kRun) {
+    float entries[kRun];
+    read_row<kRun>(entries, mine + first);
     UNROLL
-    for (int j = 0; j < 4; ++j) {
-      const threadgroup float* reflector = reflectors + (first + j) * (K + kReflectorScalars);
+    for (int j = 0; j < kRun; ++j) {
+      const threadgroup float* reflector = reflectors + (first + j) * reflector_floats(K);
       entries[j] = reflect_row_by_shared<K>(v, entries[j], reflector, sign);
     }
-    write_row<4>(mine + first, entries);
+    write_row<kRun>(mine + first, entries);
   }
 }
 
@@ -96,7 +76,7 @@ constant constexpr int kUpdateWaveFloats =
 
 template <int K>
 METAL_FUNC threadgroup float* reflectors_at(threadgroup float* stage, int col) {
-  return slab_block<kSlab>(stage, kUpdateRows) + (col & kSlab) * (K + kReflectorScalars);
+  return slab_block<kSlab>(stage, kUpdateRows) + (col & kSlab) * reflector_floats(K);
 }
 
 // Takes the rows from `top` down through the tile before column `left` and, if `top` is `left`,
@@ -106,7 +86,7 @@ template <int K>
 METAL_FUNC void sweep_rows(thread float* v, Window l, device float* out, Window m,
                            device float* work, const constant UpdateWaveArguments& p, int top,
                            int left, threadgroup float* stage, int simdgroup, int lane) {
-  constexpr int kFloats = K + kReflectorScalars;
+  constexpr int kFloats = reflector_floats(K);
   const int index = simdgroup * kLanes + lane;
   const int start = max(left - kUpdateRows, 0);
   const int end = top == left ? min(left + kUpdateRows, m.rows) : left;
@@ -114,7 +94,7 @@ METAL_FUNC void sweep_rows(thread float* v, Window l, device float* out, Window 
   const Band from = lower_band_of<kSlab>(l, top + index);
   const Band to = band_of<kSlab>(m, top + index);
   threadgroup float* block = slab_block<kSlab>(stage, index);
-  threadgroup float* mine = block + to.index * (kSlab + kPadding);
+  threadgroup float* mine = block + (index & (kSlab - 1)) * (kSlab + kPadding);
   // A thread moves four floats of a slab's reflectors, if there are so many.
   const int shared_column = 4 * index / kFloats;
   const bool has_share = shared_column < kSlab;
@@ -155,11 +135,11 @@ METAL_FUNC void sweep_rows(thread float* v, Window l, device float* out, Window 
 }
 
 template <int K>
-METAL_FUNC void update_wave(const device float* l_buffer, const device float* v_buffer,
-                            device float* out, device float* work,
-                            const constant UpdateWaveArguments& p, uint3 group,
-                            threadgroup float* stage, int simdgroup, int lane) {
-  constexpr int kFloats = K + kReflectorScalars;
+METAL_FUNC void wave_of_chunks(const device float* l_buffer, const device float* v_buffer,
+                               device float* out, device float* work,
+                               const constant UpdateWaveArguments& p, uint3 group,
+                               threadgroup float* stage, int simdgroup, int lane) {
+  constexpr int kFloats = reflector_floats(K);
   // The threadgroups with a diagonal tile take the longest, so they come first.
   const long matrix = batch_index(p.batch, group);
   const int chunk = p.first_chunk + int(group.x) % p.chunks;
@@ -174,22 +154,31 @@ METAL_FUNC void update_wave(const device float* l_buffer, const device float* v_
   if (chunk == 0) l = open_input(l_buffer, out, p.batch, p.l, matrix);
   work += open_window(work, p.batch, p.work, matrix).offset + chunk * kFloats;
 
-  float v[K] = {};
+  float v[padded(K)] = {};
   if (left == 0) {
     const Window given = open_window(v_buffer, p.batch, p.v, matrix);
     get_run<K, 2>(v, line_of(corner(given, 0, chunk * K), row));
   } else if (row < n) {
-    load_fours<K>(v, work + row * p.work.row_stride);
+    load_fours<padded(K)>(v, work + row * p.work.row_stride);
   }
   sweep_rows<K>(v, l, out, m, work, p, top, left, stage, simdgroup, lane);
   if (top > left) {
-    if (row < n) store_fours<K>(work + row * p.work.row_stride, v);
+    if (row < n) store_fours<padded(K)>(work + row * p.work.row_stride, v);
   } else if (top + kUpdateRows >= n) {
     // The last tile knows of any failure, and `fixup` spreads it from here.
     threadgroup_barrier(mem_flags::mem_device);
     const threadgroup float* last = reflectors_at<K>(stage, n - 1) + (n - 1) % kSlab * kFloats;
-    if (isnan(last[K + kCosine])) spoil_row(out, m, row, top);
+    if (isnan(last[padded(K) + kCosine])) spoil_row(out, m, row, top);
   }
+}
+
+METAL_FUNC void update_wave(const device float* l, const device float* v, device float* m,
+                            device float* work, const constant UpdateWaveArguments& p, uint3 group,
+                            threadgroup float* stage, int simdgroup, int lane) {
+  if (p.chunk == 1) wave_of_chunks<1>(l, v, m, work, p, group, stage, simdgroup, lane);
+  if (p.chunk == 4) wave_of_chunks<4>(l, v, m, work, p, group, stage, simdgroup, lane);
+  if (p.chunk == 8) wave_of_chunks<8>(l, v, m, work, p, group, stage, simdgroup, lane);
+  if (p.chunk == 16) wave_of_chunks<16>(l, v, m, work, p, group, stage, simdgroup, lane);
 }
 
 }  // namespace chol
@@ -201,10 +190,5 @@ METAL_FUNC void update_wave(const device float* l_buffer, const device float* v_
     uint3 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
     uint lane [[thread_index_in_simdgroup]]) {
   THREADGROUP_ARRAY(float, stage, chol::kUpdateWaveFloats);
-  if (p.chunk == chol::kNarrowChunk) {
-    chol::update_wave<chol::kNarrowChunk>(l, v, m, work, p, group, stage, int(simdgroup),
-                                          int(lane));
-  } else {
-    chol::update_wave<chol::kWideChunk>(l, v, m, work, p, group, stage, int(simdgroup), int(lane));
-  }
+  chol::update_wave(l, v, m, work, p, group, stage, int(simdgroup), int(lane));
 }

@@ -64,7 +64,9 @@ def test_a_full_rank_does_most_of_its_work_in_products():
 
 
 @pytest.mark.skipif(BACKEND != "emulator", reason="only the emulator counts multiply-adds")
-@pytest.mark.parametrize("batch, n, k", [(33, 3, 2), (5, 20, 17), (2, 50, 50), (2, 170, 20)])
+@pytest.mark.parametrize(
+    "batch, n, k", [(33, 3, 2), (5, 20, 17), (2, 50, 50), (2, 170, 20), (1, 130, 1)]
+)
 def test_the_records_are_exact_at_full_rank(batch, n, k):
     count = ctypes.CDLL(_ext.__file__).emulator_multiply_adds
     count.restype = ctypes.c_uint64

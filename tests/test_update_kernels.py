@@ -37,7 +37,10 @@ def is_failed(lower):
     [
         *[(33, n, k) for n, k in [(1, 1), (3, 17), (4, 4), (5, 5), (8, 16), (9, 1), (16, 33)]],
         *[(5, n, k) for n, k in [(17, 4), (32, 17), (33, 1), (64, 5)]],
-        *[(2, n, k) for n, k in [(65, 4), (128, 17), (129, 1), (129, 49), (256, 4), (257, 17)]],
+        *[
+            (2, n, k)
+            for n, k in [(65, 4), (128, 17), (129, 1), (129, 49), (144, 8), (256, 4), (257, 17)]
+        ],
         *[(1, n, k) for n in affordable(4100) for k in (1, 70)],
     ],
 )
@@ -46,6 +49,12 @@ def test_every_width_and_chunk(count, n, k):
     grown = update(lower, v)
     assert factor_residual(grown, gram(lower) + gram(v)) < ANY_CONDITION
     assert factor_residual(update(grown, v, downdate=True), gram(grown) - gram(v)) < ANY_CONDITION
+
+
+def test_narrow_chunks_that_follow_each_other(monkeypatch):
+    monkeypatch.setenv("MLX_CHOLESKY_TUNING", "left_looking_groups=16")
+    lower, v = triangular(900), gaussian(900, 7) / 30
+    assert factor_residual(update(lower, v), gram(lower) + gram(v)) < ANY_CONDITION
 
 
 @pytest.mark.parametrize("batch, n, k", [((2, 3), 3, 1025), ((), 5, 1536), ((), 3, 150_000)])
@@ -63,7 +72,7 @@ def test_a_wide_downdate():
 
 
 @each_route
-@pytest.mark.parametrize("k", [0, 2])
+@pytest.mark.parametrize("k", [0, 2, 9])
 def test_no_change_keeps_the_bits_and_turns_negative_columns(n, k):
     lower = triangular(n)
     signs = np.where(np.arange(n) % 3 == 1, np.float32(-1), np.float32(1))

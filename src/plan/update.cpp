@@ -24,12 +24,25 @@ View columns(const View& view, int64_t left, int64_t count) {
   return submatrix(view, 0, static_cast<int>(left), view.rows, static_cast<int>(count));
 }
 
-void reflect_in_waves(Plan& plan, const Update& u, int chunk) {
+// Wide chunks pass over the factor less often, and narrow ones make a wave's serial part shorter.
+// Narrow ones win if they add few waves, and their threadgroups do not overfill the GPU.
+int chunk_for_waves(const Plan& plan, const Update& u, int steps) {
+  if (u.v.cols <= 1) return 1;
+  for (const int chunk : {4, 8}) {
+    const int64_t chunks = chunks_of(u.v, chunk);
+    const bool has_room = u.batch.count <= plan.tuning().left_looking_groups / (chunks * steps);
+    if (chunks == 1 || (4 * chunks <= steps && has_room)) return chunk;
+  }
+  return chol::kWideChunk;
+}
+
+void reflect_in_waves(Plan& plan, const Update& u) {
   const int n = u.m.rows;
   const int steps = static_cast<int>(pieces(n, kUpdateRows));
+  const int chunk = chunk_for_waves(plan, u, steps);
   const int chunks = chunks_of(u.v, chunk);
-  const View work =
-      plan.add_scratch("reflectors", u.batch, n, chunks * (chunk + chol::kReflectorScalars));
+  const View work = plan.add_scratch("reflectors", u.batch, n,
+                                     chunks * (std::max(chunk, 4) + chol::kReflectorScalars));
   for (int wave = 0; wave < steps + chunks - 1; ++wave) {
     const int first = std::max(0, wave - steps + 1);
     plan.add(chol::UpdateWaveArguments{.batch = u.batch,
@@ -47,8 +60,8 @@ void reflect_in_waves(Plan& plan, const Update& u, int chunk) {
 }
 
 void reflect(Plan& plan, const Update& u) {
+  if (u.m.rows > kUpdateRows) return reflect_in_waves(plan, u);
   const int chunk = u.v.cols <= chol::kNarrowChunk ? chol::kNarrowChunk : chol::kWideChunk;
-  if (u.m.rows > kUpdateRows) return reflect_in_waves(plan, u, chunk);
   const int width = lanes_for(u.m.rows);
   plan.add(chol::UpdateSmallArguments{u.batch, u.l, u.v, u.m, u.sign, chunk, width});
 }
