@@ -137,12 +137,11 @@ def test_the_value_and_the_gradient_share_one_factorization(transform):
 
 
 def test_the_gradient_takes_three_matrices():
-    n = 4096 if ON_GPU else 300
+    n = {"cpu": 1500, "emulator": 300}.get(BACKEND, 4096)
     x, cov = to_mlx(gaussian(n)), mx.eye(n) + 1 / n
     mx.eval(x, cov)
     gradient = mx.grad(lambda cov: mc.gaussian_logpdf(x, 0, cov))
-    copies = 2 if BACKEND == "cpu" else 0  # of the triangles that BLAS multiplies
-    assert extra_memory(lambda: gradient(cov)) < (2.5 + copies) * cov.nbytes
+    assert extra_memory(lambda: gradient(cov)) < 2.5 * cov.nbytes
 
 
 def test_evaluating_inside_a_gradient_changes_nothing():

@@ -172,12 +172,13 @@ class LogDensity : public ClosedForm<LogDensity, 3> {
           counts.shape() == each
               ? counts
               : mx::astype(sum_to(mx::astype(counts, dtype, s), each, s), mx::bool_, s);
-      const auto weight = scaled(sum_to(cotangent, each, s), -0.5, s);
-      const auto term =
-          keep(any_counts, combine(mx::multiply, find_inverse(primals), weight, s), s);
+      const auto weights = scaled(cotangent, -0.5, s);
+      const auto inverses =
+          combine(mx::multiply, find_inverse(primals), sum_to(weights, each, s), s);
       const auto [left, right] =
-          merge_like({scaled(weighted, 0.5, s)}, {transposed(alpha, s)}, cov, s);
-      gradients[kCov] = add_product(term, 1, left, right, Part::kMirrored, s);
+          merge_like({combine(mx::multiply, alpha, weights, s)}, {transposed(alpha, s)}, cov, s);
+      gradients[kCov] =
+          add_product(keep(any_counts, inverses, s), -1, left, right, Part::kMirrored, s);
     }
     return gradients;
   }
