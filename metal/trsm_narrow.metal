@@ -58,6 +58,18 @@ METAL_FUNC Line narrow_share(Window w, int top, int col, int lane) {
   return line_of(share, 0);
 }
 
+// At the full width, reading B1 and X0 ahead would take more than a thread's 128 registers.
+METAL_FUNC bool reads_ahead(int width) {
+  return width < kBlock;
+}
+
+template <int Width>
+METAL_FUNC void add_given(thread float* sums, thread float* given, Line b) {
+  if (!reads_ahead(Width)) get_run<Width, 2>(given, b);
+  UNROLL
+  for (int j = 0; j < Width; ++j) sums[j] += given[j];
+}
+
 template <int Width>
 METAL_FUNC void trsm_narrow_of_width(const device float* l_in, const device float* b1,
                                      device float* x, const constant TrsmNarrowArguments& p,
@@ -79,12 +91,12 @@ METAL_FUNC void trsm_narrow_of_width(const device float* l_in, const device floa
   const int own_step = known_steps + simdgroup;
   const int own_steps = l.rows > 0 ? min(own_step + 1, steps) : 0;
 
-  float values[Width];
-  get_run<Width, 2>(values,
-                    narrow_share<Width>(open_input(b1, x, p.batch, p.b1, matrix), top, col, lane));
+  const Line b = narrow_share<Width>(open_input(b1, x, p.batch, p.b1, matrix), top, col, lane);
+  float given[Width] = {};
+  if (reads_ahead(Width)) get_run<Width, 2>(given, b);
   const float diagonal = get(line_of(l, lane), own_step * kBlock + lane);
   const float reciprocal = reciprocal_of(diagonal, p.unit_diagonal);
-  // The products are summed from zero, and meet `values` once.
+  // The products are summed from zero, and meet B1 once.
   float sums[Width] = {};
   float ahead[kBlock] = {};
   bool in_fours = false;
@@ -92,8 +104,8 @@ METAL_FUNC void trsm_narrow_of_width(const device float* l_in, const device floa
   for (int step = -1; step < steps; ++step) {
     const bool has_block = step >= 0 && step < own_steps;
     float known[kBlock] = {};
-    if (has_block && step < known_steps)
-      get_run<kBlock, 2>(known, line_of(corner(x0, 0, step * kBlock), col));
+    const Line x_block = line_of(corner(x0, 0, step * kBlock), col);
+    if (reads_ahead(Width) && has_block && step < known_steps) get_run<kBlock, 2>(known, x_block);
     if (has_block) stash<kBlock>(block, ahead, l, in_fours, lane);
     if (step + 1 < own_steps) {
       const Window next = corner(with_rubbish_above(l), 0, (step + 1) * kBlock);
@@ -102,12 +114,8 @@ METAL_FUNC void trsm_narrow_of_width(const device float* l_in, const device floa
     }
     simdgroup_barrier(mem_flags::mem_threadgroup);
     if (step == own_step) {
-      UNROLL
-      for (int j = 0; j < Width; ++j) {
-        values[j] += sums[j];
-        sums[j] = 0.0f;
-      }
-      solve_narrow_block<Width>(block, stage + kNarrowSimdgroups * kBlockFloats, values, reciprocal,
+      add_given<Width>(sums, given, b);
+      solve_narrow_block<Width>(block, stage + kNarrowSimdgroups * kBlockFloats, sums, reciprocal,
                                 l.rows, lane);
     }
     if (step >= known_steps) threadgroup_barrier(mem_flags::mem_threadgroup);
@@ -115,16 +123,17 @@ METAL_FUNC void trsm_narrow_of_width(const device float* l_in, const device floa
       if (step >= known_steps) {
         read_row<kBlock>(known,
                          stage + (step - known_steps) * kBlockFloats + lane % Width * kPitch);
+      } else if (!reads_ahead(Width)) {
+        get_run<kBlock, 2>(known, x_block);
       }
       subtract_dots<Width>(sums, known, block + lane / Width * kPitch, kLanes / Width * kPitch,
                            Width);
     }
     simdgroup_barrier(mem_flags::mem_threadgroup);
   }
-  UNROLL
-  for (int j = 0; j < Width; ++j) values[j] += sums[j];
+  if (own_step >= steps) add_given<Width>(sums, given, b);
   put_run<Width, 2>(x, narrow_share<Width>(open_window(x, p.batch, p.x1, matrix), top, col, lane),
-                    values);
+                    sums);
 }
 
 METAL_FUNC void trsm_narrow(const device float* l, const device float* b1, device float* x,

@@ -37,7 +37,7 @@ def test_a_brownian_covariance_is_pinned(kernels):
 @either_triangle
 def test_a_nearly_diagonal_matrix_of_equal_entries_is_pinned(kernels, upper):
     a = (np.eye(32) + 2.4e-4).astype(np.float32)
-    assert factor_residual(cholesky(to_mlx(a), upper), a, upper) < 1.2e-6
+    assert factor_residual(cholesky(to_mlx(a), upper), a, upper) < 3e-7
 
 
 def test_success_does_not_mean_an_accurate_solution(kernels):

@@ -13,11 +13,17 @@ namespace {
 // The threads that must fit a multiprocessor, which caps the registers. Kernels in the serial chain
 // of a large matrix want registers, and those for batches want many threads.
 constexpr int resident_threads(std::string_view name) {
-  if (name == "cholesky_small" || name == "cholesky_solve_small") return 1024;
-  if (name == "cholesky_potf2") return 768;
-  if (name == "cholesky_gemm_small" || name == "cholesky_medium") return 512;
-  if (name == "cholesky_solve_medium") return 640;
-  if (name == "cholesky_trsv" || name == "cholesky_trsm_narrow") return 224;
+  constexpr std::pair<std::string_view, int> kUnusual[] = {
+      {"cholesky_small", 1024},      {"cholesky_solve_small", 1024},
+      {"cholesky_potf2", 768},       {"cholesky_solve_medium", 640},
+      {"cholesky_medium", 512},      {"cholesky_gemm_small", 512},
+      {"cholesky_update_wave", 512}, {"cholesky_pivoted_column", 512},
+      {"cholesky_trsm_small", 768},  {"cholesky_trsv", 224},
+      {"cholesky_trsm_narrow", 192},
+  };
+  for (const auto& [kernel, threads] : kUnusual) {
+    if (kernel == name) return threads;
+  }
   return 384;
 }
 

@@ -41,7 +41,7 @@ def with_fault(clang, kernel, old, new):
     """Compile one kernel alone, with the first `old` replaced."""
     source = flatten()
     assert old in source
-    others = rf"\[\[max_total[^\]]*\]\] kernel void (?!cholesky_{kernel}\().*?\n\}}\n"
+    others = rf"\[\[max_total[^\]]*\]\] kernel void\s+(?!cholesky_{kernel}\()\w.*?\n\}}\n"
     [counts], faults = examine(re.sub(others, "", source.replace(old, new, 1), flags=re.S), clang)
     return counts, "\n".join(faults)
 
