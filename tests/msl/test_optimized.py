@@ -5,7 +5,7 @@ import re
 import pytest
 
 from mlx_cholesky import _ext
-from optimized import examine, flatten
+from optimized import ROOT, examine, flatten, table
 
 PRODUCTS = ("cholesky_gemm", "cholesky_syrk", "cholesky_trailing")
 
@@ -35,6 +35,14 @@ def test_four_threadgroups_share_a_core(examined, name):
 @pytest.mark.parametrize("name", ["small", "medium", "potf2", "syrk", "trsv", "solve_small"])
 def test_no_pivot_or_substitution_shuffles_from_a_computed_lane(examined, name):
     assert examined[0][f"cholesky_{name}"].computed_shuffles == 0
+
+
+def test_the_performance_page_has_these_counts(examined):
+    """All but the instructions, which vary with clang's version."""
+    page = (ROOT / "docs" / "performance.md").read_text()
+    for row in table(list(examined[0].values())).splitlines()[2:]:
+        name, _, rest = row.removeprefix("| ").split(" | ", 2)
+        assert re.search(rf"\| {name} \| \d+ \| {re.escape(rest)}", page), row
 
 
 def with_fault(clang, kernel, old, new):
