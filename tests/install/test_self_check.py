@@ -20,7 +20,7 @@ def compile_error(*args, **kwargs):
 
 checks = [check for check in _checks.all_checks("metal") if "x13" in check.name]
 _checks.all_checks = lambda target: checks
-cholesky, solve = linalg.cholesky, linalg.solve_triangular
+cholesky = linalg.cholesky
 """
 
 
@@ -41,7 +41,7 @@ def test_the_self_check_passes():
     [
         ("linalg.cholesky = lambda *a: cholesky(*a) * 1.00001", "cholesky", "error 1.0e-05"),
         ("linalg.cholesky = lambda *a: cholesky(*a).at[7, 2, 1].add(mx.nan)", "cholesky", "nan"),
-        ("linalg.solve_triangular = compile_error", "solve_triangular", "program_source:12:3"),
+        ("mx.eval = compile_error", "cholesky", "program_source:12:3"),
     ],
 )
 def test_the_self_check_reports_a_fault(fault, failed, evidence):
