@@ -97,27 +97,27 @@ int64_t factor(const Team& team, const Matrix<T>& a) {
   return 0;
 }
 
-// X0 = A00^-1 X0, and on with X1 - A10 X0. An upper triangle starts from its last rows.
+// X0 = A00^-1 X0, then X1 = A11^-1 (X1 - A10 X0), by halves, so that the products are deep. An
+// upper triangle starts from its last rows.
 template <typename T>
 void solve(const Team& team, const Matrix<T>& a, Part triangle, bool unit_diagonal,
            const Matrix<T>& x) {
   if (!cuts_matrices() || (x.columns == 1 && x.row_stride == 1))
     return trsm(a, triangle, unit_diagonal, x);
   const int64_t n = a.rows;
-  const bool is_lower = triangle == Part::kLower;
-  for (int64_t done = 0; done < n; done += kPanel) {
-    const int64_t height = std::min(kPanel, n - done), rest = n - done - height;
-    const int64_t top = is_lower ? done : rest, next = is_lower ? done + height : 0;
-    const Matrix<T> a00 = a.block(top, top, height, height),
-                    x0 = x.block(top, 0, height, x.columns);
-    const int64_t step = items_per_piece((height / 2.0 + kCostOfEntry) * height);
-    team.for_each_run(x.columns, step, [&](int64_t left, int64_t width) {
-      trsm(a00, triangle, unit_diagonal, x0.block(0, left, height, width));
+  if (n <= kPanel) {
+    const int64_t step = items_per_piece((n / 2.0 + kCostOfEntry) * n);
+    return team.for_each_run(x.columns, step, [&](int64_t left, int64_t width) {
+      trsm(a, triangle, unit_diagonal, x.block(0, left, n, width));
     });
-    if (rest > 0)
-      multiply(team, T{-1}, {a.block(next, top, rest, height)}, {x0}, T{1},
-               x.block(next, 0, rest, x.columns));
   }
+  const int64_t half = ceil_div(n / 2, kPanel) * kPanel, rest = n - half;
+  const int64_t top = triangle == Part::kLower ? 0 : rest,
+                next = triangle == Part::kLower ? half : 0;
+  const Matrix<T> x0 = x.block(top, 0, half, x.columns), x1 = x.block(next, 0, rest, x.columns);
+  solve(team, a.block(top, top, half, half), triangle, unit_diagonal, x0);
+  multiply(team, T{-1}, {a.block(next, top, rest, half)}, {x0}, T{1}, x1);
+  solve(team, a.block(next, next, rest, rest), triangle, unit_diagonal, x1);
 }
 
 // Each panel of columns solves for its part of the identity, from the diagonal down.
