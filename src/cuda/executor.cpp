@@ -12,9 +12,9 @@ namespace mlx_cholesky::executor {
 
 namespace {
 
-const cuda::Card& make_current(mx::cu::CommandEncoder& encoder) {
+cuda::Card& make_current(mx::cu::CommandEncoder& encoder) {
   encoder.device().make_current();
-  return cuda::card_of(encoder.device().cuda_device());
+  return cuda::Card::of(encoder.device().cuda_device());
 }
 
 cuda::AnyLaunch parameter_of(const plan::Dispatch& dispatch, std::vector<Buffer>& buffers) {
@@ -28,17 +28,16 @@ cuda::AnyLaunch parameter_of(const plan::Dispatch& dispatch, std::vector<Buffer>
 }
 
 // One kernel joins the graph that MLX is building from the operations around it.
-void add_to_graph(mx::cu::CommandEncoder& encoder, const plan::Dispatch& dispatch,
+void add_to_graph(mx::cu::CommandEncoder& encoder, cuda::Card& card, const plan::Dispatch& dispatch,
                   std::vector<Buffer>& buffers) {
-  cudaFunction_t function = nullptr;
-  cuda::check(cudaGetFuncBySymbol(&function, cuda::function_of(*dispatch.kernel)));
   for (int index = 0; index < dispatch.reads + dispatch.writes; ++index) {
     const mx::array& array = buffers[dispatch.buffers[index]].array;
     index < dispatch.reads ? encoder.set_input_array(array) : encoder.set_output_array(array);
   }
   const auto [x, y, z] = dispatch.grid;
-  encoder.add_kernel_node(function, dim3(x, y, z), dim3(dispatch.kernel->threads),
-                          parameter_of(dispatch, buffers));
+  encoder.add_kernel_node_ex(card.function_of(*dispatch.kernel).handle, dim3(x, y, z),
+                             dim3(dispatch.kernel->threads), /*cluster_dim=*/{},
+                             dispatch.shared_bytes, parameter_of(dispatch, buffers));
 }
 
 void keep_temporaries(mx::cu::CommandEncoder& encoder, const std::vector<Buffer>& buffers) {
@@ -51,9 +50,12 @@ void keep_temporaries(mx::cu::CommandEncoder& encoder, const std::vector<Buffer>
 
 std::vector<plan::Tuning> tunings(mx::Stream stream) {
   const cuda::Card& card = make_current(mx::cu::get_command_encoder(stream));
-  std::vector offered{plan::tuning_for(plan::Target::kMetal)};
-  if (card.is_hopper) offered.push_back(plan::tuning_for(plan::Target::kHopper));
-  for (plan::Tuning& tuning : offered) tuning.multiprocessors = card.multiprocessors;
+  std::vector<plan::Tuning> offered;
+  for (const plan::Target target : card.targets()) {
+    plan::Tuning& tuning = offered.emplace_back(plan::tuning_for(target));
+    tuning.multiprocessors = card.multiprocessors();
+    tuning.left_looking_groups = 4 * card.multiprocessors();
+  }
   return offered;
 }
 
@@ -63,10 +65,10 @@ int misalignment(const mx::array& array) {
 
 void run(const plan::Plan& plan, std::vector<Buffer>& buffers, mx::Stream stream) {
   auto& encoder = mx::cu::get_command_encoder(stream);
-  const cuda::Card& card = make_current(encoder);
+  cuda::Card& card = make_current(encoder);
   const auto& dispatches = plan.dispatches();
-  if (dispatches.size() == 1 && dispatches.front().shared_bytes == 0) {
-    add_to_graph(encoder, dispatches.front(), buffers);
+  if (dispatches.size() == 1) {
+    add_to_graph(encoder, card, dispatches.front(), buffers);
     return keep_temporaries(encoder, buffers);
   }
   // A graph would start only once all of it was built. So send off what MLX has gathered, and

@@ -1,7 +1,5 @@
 #include "cuda/launch.h"
 
-#include <map>
-#include <mutex>
 #include <stdexcept>
 #include <string>
 
@@ -14,16 +12,12 @@ std::map<std::string_view, const void*>& functions() {
   return by_name;
 }
 
-Card describe(int device) {
-  Card card{};
-  int major = 0, minor = 0;
-  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
-  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device));
-  check(cudaDeviceGetAttribute(&card.multiprocessors, cudaDevAttrMultiProcessorCount, device));
+// A build has no code for some devices, and asking for it leaves an error behind.
+bool can_run(std::string_view name) {
   cudaFuncAttributes attributes{};
-  check(cudaFuncGetAttributes(&attributes, functions().at("cholesky_fixup")));
-  card.is_hopper = major == 9 && minor == 0 && attributes.ptxVersion == 90;
-  return card;
+  if (cudaFuncGetAttributes(&attributes, functions().at(name)) == cudaSuccess) return true;
+  cudaGetLastError();
+  return false;
 }
 
 }  // namespace
@@ -32,17 +26,39 @@ Registration::Registration(const char* name, const void* function) {
   functions().emplace(name, function);
 }
 
-const void* function_of(const plan::Kernel& kernel) {
-  return functions().at(kernel.name);
+Card::Card(int device) : targets_{plan::Target::kMetal} {
+  int major = 0, minor = 0;
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
+  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device));
+  check(cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, device));
+  check(cudaDeviceGetAttribute(&shared_bytes_, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+  if (major < 8 || !can_run("tuned_split")) return;
+  targets_.push_back(plan::Target::kAmpere);
+  if (major == 9 && minor == 0) targets_.push_back(plan::Target::kHopper);
 }
 
-const Card& card_of(int device) {
+Card& Card::of(int device) {
   static std::mutex mutex;
   static std::map<int, Card> known;
   const std::lock_guard lock(mutex);
-  auto found = known.find(device);
-  if (found == known.end()) found = known.emplace(device, describe(device)).first;
-  return found->second;
+  return known.try_emplace(device, device).first->second;
+}
+
+const Function& Card::function_of(const plan::Kernel& kernel) {
+  const std::lock_guard lock(mutex_);
+  if (const auto found = loaded_.find(&kernel); found != loaded_.end()) return found->second;
+  Function function{};
+  function.symbol = functions().at(kernel.name);
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, function.symbol));
+  check(cudaGetFuncBySymbol(&function.handle, function.symbol));
+  if (kernel.target != plan::Target::kMetal) {
+    check(cudaFuncSetAttribute(function.symbol, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               shared_bytes_ - static_cast<int>(attributes.sharedSizeBytes)));
+  }
+  // Code that was compiled for an older device would not wait.
+  function.starts_early = attributes.ptxVersion >= 90;
+  return loaded_.emplace(&kernel, function).first->second;
 }
 
 void check(cudaError_t status) {
@@ -50,14 +66,9 @@ void check(cudaError_t status) {
   throw std::runtime_error(std::string("[mlx_cholesky] CUDA: ") + cudaGetErrorString(status));
 }
 
-void launch(const Card& card, cudaStream_t stream, const plan::Dispatch& dispatch,
+void launch(Card& card, cudaStream_t stream, const plan::Dispatch& dispatch,
             const AnyLaunch& parameter) {
-  const void* function = function_of(*dispatch.kernel);
-  if (dispatch.shared_bytes > 0) {
-    check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               dispatch.shared_bytes));
-  }
-  // On Hopper a kernel may be scheduled before the last one ends: see await_previous_launch.
+  const Function& function = card.function_of(*dispatch.kernel);
   cudaLaunchAttribute early{};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;
@@ -68,9 +79,9 @@ void launch(const Card& card, cudaStream_t stream, const plan::Dispatch& dispatc
   config.dynamicSmemBytes = dispatch.shared_bytes;
   config.stream = stream;
   config.attrs = &early;
-  config.numAttrs = card.is_hopper ? 1 : 0;
+  config.numAttrs = function.starts_early ? 1 : 0;
   void* arguments[] = {const_cast<AnyLaunch*>(&parameter)};
-  check(cudaLaunchKernelExC(&config, function, arguments));
+  check(cudaLaunchKernelExC(&config, function.symbol, arguments));
 }
 
 }  // namespace mlx_cholesky::cuda

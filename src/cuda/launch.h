@@ -3,6 +3,10 @@
 
 #include <cuda_runtime_api.h>
 
+#include <map>
+#include <mutex>
+#include <vector>
+
 #include "plan/plan.h"
 
 namespace mlx_cholesky::cuda {
@@ -25,19 +29,39 @@ struct Registration {
   Registration(const char* name, const void* function);
 };
 
-const void* function_of(const plan::Kernel& kernel);
-
-struct Card {
-  int multiprocessors;
-  bool is_hopper;  // and the kernels were compiled for it
+// A kernel as one device runs it.
+struct Function {
+  cudaFunction_t handle;
+  const void* symbol;
+  bool starts_early;  // before the last launch ends: see await_previous_launch
 };
 
-const Card& card_of(int device);
+// Each of these needs the device to be the current one.
+class Card {
+ public:
+  static Card& of(int device);
+
+  int multiprocessors() const { return multiprocessors_; }
+  // Those that this device and build can run, the fastest last.
+  const std::vector<plan::Target>& targets() const { return targets_; }
+
+  // Loads the kernel at its first use, and lets it take as much shared memory as the device gives.
+  const Function& function_of(const plan::Kernel& kernel);
+
+  explicit Card(int device);
+
+ private:
+  int multiprocessors_ = 0;
+  int shared_bytes_ = 0;
+  std::vector<plan::Target> targets_;
+  std::mutex mutex_;
+  std::map<const plan::Kernel*, Function> loaded_;
+};
 
 // Throws unless `status` is success.
 void check(cudaError_t status);
 
-void launch(const Card& card, cudaStream_t stream, const plan::Dispatch& dispatch,
+void launch(Card& card, cudaStream_t stream, const plan::Dispatch& dispatch,
             const AnyLaunch& parameter);
 
 }  // namespace mlx_cholesky::cuda

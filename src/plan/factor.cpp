@@ -4,7 +4,6 @@
 // Nothing copies A into L first. The first dispatch to touch an entry reads it from A, whatever A's
 // strides; later ones read L.
 
-#include "plan/hopper/hopper.h"
 #include "plan/records/fixup.h"
 #include "plan/records/jitter.h"
 #include "plan/records/medium.h"
@@ -13,6 +12,7 @@
 #include "plan/records/syrk.h"
 #include "plan/records/trailing.h"
 #include "plan/records/trsm.h"
+#include "plan/tuned/tuned.h"
 #include "plan/views.h"
 
 namespace mlx_cholesky::plan {
@@ -60,11 +60,7 @@ void factor_strips(Plan& plan, const Factor& f, const Factoring& whole) {
 
 // All but the fixup.
 void try_to_factor(Plan& plan, const Factor& f, const Factoring& whole) {
-  if (plan.tuning().target == Target::kHopper) {
-    hopper::factor_strips(plan, f, whole);
-  } else {
-    factor_strips(plan, f, whole);
-  }
+  if (!tuned::factor(plan, f, whole)) factor_strips(plan, f, whole);
 }
 
 // Up to a tile, one kernel does everything.
@@ -77,7 +73,7 @@ void factor_whole(Plan& plan, const Factor& f, const chol::Outcome& outcome) {
 }
 
 void fix_up(Plan& plan, const Factor& f) {
-  plan.add(chol::FixupArguments{f.batch, lower(f.l)});
+  if (!tuned::is_packed(plan.tuning(), f)) plan.add(chol::FixupArguments{f.batch, lower(f.l)});
 }
 
 }  // namespace

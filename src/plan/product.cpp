@@ -3,11 +3,11 @@
 #include <limits>
 #include <stdexcept>
 
-#include "plan/hopper/hopper.h"
 #include "plan/records/add_parts.h"
 #include "plan/records/dots.h"
 #include "plan/records/gemm.h"
 #include "plan/records/gemm_small.h"
+#include "plan/tuned/tuned.h"
 
 namespace mlx_cholesky::plan {
 
@@ -74,6 +74,7 @@ void multiply_in_parts(Plan& plan, const Product& p, int depth) {
 
 void schedule(Plan& plan, const Product& problem) {
   const Product p = turned_forwards(problem);
+  if (tuned::multiply(plan, p)) return;
   const int side = std::max({p.c.rows, p.c.cols, p.a.cols});
   // Parts this deep take at most a quarter of the larger operand's memory.
   const int64_t depth =
@@ -81,8 +82,6 @@ void schedule(Plan& plan, const Product& problem) {
   if (side <= chol::kBlock) {
     plan.add(
         chol::GemmSmallArguments{p.batch, p.a, p.b, p.s, p.c, p.sign, lanes_for(side), p.mirrored});
-  } else if (plan.tuning().target == Target::kHopper && hopper::suits(plan.tuning(), p)) {
-    hopper::multiply(plan, p);
   } else if (p.a.cols > depth) {
     multiply_in_parts(plan, p, static_cast<int>(depth));
   } else {

@@ -10,6 +10,7 @@
 #include "plan/records/trsm_narrow.h"
 #include "plan/records/trsm_small.h"
 #include "plan/records/trsv.h"
+#include "plan/tuned/tuned.h"
 
 namespace mlx_cholesky::plan {
 
@@ -75,6 +76,7 @@ void substitute_tiles(Plan& plan, const System& s, int top, int bottom) {
 }
 
 void substitute(Plan& plan, const System& s) {
+  if (tuned::solve(plan, {s.batch, s.l, s.b, s.x, /*upper=*/false, s.unit_diagonal})) return;
   const int n = s.x.rows, columns = s.x.cols;
   const bool is_narrow = columns <= kBlock || s.batch.count * columns <= kFewColumns;
   if (n <= kBlock && columns <= kBlock) {

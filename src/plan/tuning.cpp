@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "metal/params.h"
+#include "plan/tuned/arguments.h"
 
 namespace mlx_cholesky::plan {
 
@@ -13,6 +14,7 @@ namespace {
 
 constexpr std::pair<Target, std::string_view> kTargets[] = {
     {Target::kMetal, "metal"},
+    {Target::kAmpere, "ampere"},
     {Target::kHopper, "hopper"},
 };
 
@@ -35,6 +37,10 @@ constexpr Setting kSettings[] = {
     {"panel_strip", &Tuning::panel_strip, 2 * chol::kTile, kWidest, 2 * chol::kTile, true},
     {"split_depth", &Tuning::split_depth, chol::kTile, kWidest, chol::kTile, true},
     {"least_split_work", &Tuning::least_split_work, 0, kAny, 1, true},
+    {"most_packed", &Tuning::most_packed, 0, tuned::kLargestPacked, 1, true},
+    {"crowded_rows", &Tuning::crowded_rows, 0, kAny, 1, true},
+    {"least_solve", &Tuning::least_solve, chol::kTile + 1, kAny, 1, true},
+    {"most_vectors", &Tuning::most_vectors, 0, kWidest, 1, true},
 };
 
 [[noreturn]] void refuse(std::string_view text, const std::string& why) {

@@ -10,6 +10,7 @@ namespace mlx_cholesky::plan {
 
 enum class Target {
   kMetal,   // the portable kernels alone: what a Mac runs, and any NVIDIA GPU can
+  kAmpere,  // NVIDIA's compute capability 8.0 and later
   kHopper,  // NVIDIA's compute capability 9.0
 };
 
@@ -21,16 +22,25 @@ struct Tuning {
   int strip = 512;
   // The fewest tile rows, over the whole batch, for which a strip is left-looking. That passes over
   // each tile once, but has only one column of tiles at a time to fill the GPU with.
-  int left_looking_groups = 48;
+  int left_looking_groups = 96;
 
   // The rest are for tensor cores.
   int multiprocessors = 132;
   // A strip is deep enough to hide the trailing update's traffic to the output.
-  int panel_strip = 1024;
+  int panel_strip = 2048;
   // Columns of a product that are split into halves at a time, which bounds the scratch memory.
-  int split_depth = 1024;
+  int split_depth = 2048;
   // With fewer multiply-adds than this, the launch that splits costs more than tensor cores save.
   int least_split_work = 1 << 26;
+  // The largest matrix that one thread block factors, in a batch with one for each multiprocessor.
+  int most_packed = 160;
+  // The fewest rows of tiles, over the whole batch, for which a panel packs the multiprocessors.
+  int crowded_rows = 192;
+  // The fewest rows for which a solve leaves the portable kernels.
+  int least_solve = 65;
+  // The most columns, over the whole batch, that are solved without tensor cores, in a pass over L
+  // for every eight. Two passes are always allowed, since splitting L costs more.
+  int most_vectors = 128;
 };
 
 std::vector<Target> all_targets();

@@ -1,0 +1,76 @@
+// How slabs are copied and multiplied on any GPU from compute capability 8.0 on: by cp.async and
+// mma.sync.
+#pragma once
+
+#include "cuda/tuned/slab.cuh"
+
+namespace mlx_cholesky::cuda::tuned {
+
+struct Ampere {
+  static constexpr plan::Target kTarget = plan::Target::kAmpere;
+  // The thread blocks of a factorization's panel that should fit a multiprocessor's registers.
+  static constexpr int kResidentPanels = 2;
+
+  // All lanes of the feeding warp make the calls from `begin_copies` to `finish_feeding`.
+  static constexpr int kArrivalsOfCopies = kLanes;
+
+  static __device__ void begin_copies(Mbarrier&, int) {}
+
+  template <typename T>
+  static __device__ void copy(T& shared, const T& global, Mbarrier&) {
+    constexpr int kCount = sizeof(T) / sizeof(uint4);
+    uint4* to = reinterpret_cast<uint4*>(&shared) + lane_index();
+    const uint4* from = reinterpret_cast<const uint4*>(&global) + lane_index();
+#pragma unroll 8
+    for (int i = 0; i < kCount; i += kLanes) {
+      if (i + kLanes <= kCount || i + lane_index() < kCount) copy_async(to + i, from + i);
+    }
+  }
+
+  static __device__ void end_copies(Mbarrier& barrier) { arrive_after_copies(barrier); }
+
+  static __device__ void finish_feeding() { await_copies(); }
+
+  // A cluster is one thread block here.
+  static __device__ void sync_cluster() { __syncthreads(); }
+
+  static __device__ void wait(Mbarrier& barrier, int parity) {
+    while (!mbarrier_has_ended(barrier, parity)) {
+    }
+  }
+
+  // Copies and products go through the same path to memory as loads and stores do.
+  static __device__ void fence_global() {}
+  static __device__ void fence_shared() {}
+
+  // product = A B^T for this warp's rows of A.
+  template <int Held>
+  static __device__ void multiply(float (&product)[Held], Halves& a, Halves* b) {
+    const unsigned lane = threadIdx.x % kLanes;
+    const int row = threadIdx.x / kLanes % kWorkerWarps * kWarpRows + lane % kWarpRows;
+    constexpr int kQuarters = kChunks / 2;
+    uint32_t a_high[kQuarters][4], a_low[kQuarters][4];
+#pragma unroll
+    for (int k = 0; k < kQuarters; ++k) {
+      load_matrices(a_high[k], &a.at(kHigh, row, 2 * k + lane / kWarpRows));
+      load_matrices(a_low[k], &a.at(kLow, row, 2 * k + lane / kWarpRows));
+    }
+#pragma unroll
+    for (int j = 0; j < Held; j += 4) {
+      float large[4] = {}, small[4] = {};
+#pragma unroll
+      for (int k = kQuarters - 1; k >= 0; --k) {
+        uint32_t both[4];
+        const uint4& first = b->at(lane < 16 ? kHigh : kLow, lane % 8, 2 * k + lane / 8 % 2);
+        load_matrices(both, &first + j / 4 * kGroupChunks);
+        mma_fp16(small, a_low[k], both);
+        mma_fp16(large, a_high[k], both);
+        mma_fp16(small, a_high[k], both + 2);
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i) product[j + i] = large[i] + small[i];
+    }
+  }
+};
+
+}  // namespace mlx_cholesky::cuda::tuned

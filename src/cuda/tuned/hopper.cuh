@@ -1,0 +1,141 @@
+// How slabs are copied and multiplied on compute capability 9.0: by the TMA and wgmma. The members
+// mean what they do in ampere.cuh.
+#pragma once
+
+#include "cuda/tuned/slab.cuh"
+
+namespace mlx_cholesky::cuda::tuned {
+
+#define ACC8(i)                                                                               \
+  "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), \
+      "+f"(d[i + 6]), "+f"(d[i + 7])
+#define ACC32(i) ACC8(i), ACC8(i + 8), ACC8(i + 16), ACC8(i + 24)
+#define FIRST_32                                                                               \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, " \
+  "%20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define FIRST_64                                                                                 \
+  FIRST_32                                                                                       \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, " \
+  "%50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+
+// D = A B^T, or D += A B^T, by four warps and 16 deep. The last operands say that neither A nor B
+// is negated or transposed.
+template <bool Accumulate>
+__device__ void wgmma(float (&d)[32], uint64_t a, uint64_t b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" FIRST_32
+               "}, %32, %33, %34, 1, 1, 0, 0;"
+               : ACC32(0)
+               : "l"(a), "l"(b), "n"(int{Accumulate}));
+}
+
+template <bool Accumulate>
+__device__ void wgmma(float (&d)[64], uint64_t a, uint64_t b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" FIRST_64
+               "}, %64, %65, %66, 1, 1, 0, 0;"
+               : ACC32(0), ACC32(32)
+               : "l"(a), "l"(b), "n"(int{Accumulate}));
+}
+
+#undef FIRST_64
+#undef FIRST_32
+#undef ACC32
+#undef ACC8
+
+// Describes 16 columns of one half of a slab to wgmma. Addresses and strides count chunks.
+__device__ inline uint64_t descriptor(const Halves& slab, Half half, int quarter) {
+  constexpr uint64_t kSwizzle128 = 1ull << 62;
+  constexpr uint64_t kGroupStride = uint64_t{kGroupChunks} << 32;
+  constexpr uint32_t kUnusedStride = 1 << 16, kAddressBits = 0x3ffff;
+  const uint32_t start = (shared_address(&slab) & kAddressBits) / sizeof(uint4);
+  return kSwizzle128 | kGroupStride | (kUnusedStride + start + half * 8 * kChunks + 2 * quarter);
+}
+
+struct Hopper {
+  static constexpr plan::Target kTarget = plan::Target::kHopper;
+  static constexpr int kResidentPanels = 3;
+  static constexpr int kArrivalsOfCopies = 1;
+
+  // The barrier's phase ends once this many bytes are in.
+  static __device__ void begin_copies(Mbarrier& barrier, int bytes) {
+    if (lane_index() != 0) return;
+    asm volatile(
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(&barrier)),
+        "r"(bytes)
+        : "memory");
+  }
+
+  template <typename T>
+  static __device__ void copy(T& shared, const T& global, Mbarrier& barrier) {
+    if (lane_index() != 0) return;
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+            "r"(shared_address(&shared)),
+        "l"(__cvta_generic_to_global(&global)), "n"(sizeof(T)), "r"(shared_address(&barrier))
+        : "memory");
+  }
+
+  // The thread block of this rank copies into the same place in both of a cluster.
+  template <typename T>
+  static __device__ void copy_to_cluster(T& shared, const T& global, Mbarrier& barrier, int rank) {
+    constexpr uint16_t kBoth = 0b11;
+    if (lane_index() != 0 || blockIdx.x % 2 != rank) return;
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+        "[%0], [%1], %2, [%3], %4;" ::"r"(shared_address(&shared)),
+        "l"(__cvta_generic_to_global(&global)), "n"(sizeof(T)), "r"(shared_address(&barrier)),
+        "h"(kBoth)
+        : "memory");
+  }
+
+  static __device__ void arrive_at(int rank, Mbarrier& barrier) {
+    asm volatile(
+        "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1; "
+        "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(shared_address(&barrier)),
+        "r"(rank)
+        : "memory");
+  }
+
+  static __device__ void sync_cluster() {
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+  }
+
+  static __device__ void end_copies(Mbarrier&) { __syncwarp(); }
+
+  static __device__ void finish_feeding() {}
+
+  static __device__ void wait(Mbarrier& barrier, int parity) {
+    uint32_t ended = 0;
+    while (!ended) {
+      asm volatile(
+          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; "
+          "selp.u32 %0, 1, 0, p; }"
+          : "=r"(ended)
+          : "r"(shared_address(&barrier)), "r"(parity)
+          : "memory");
+    }
+  }
+
+  // These let the TMA and wgmma see what this thread has written or acquired.
+  static __device__ void fence_global() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
+  static __device__ void fence_shared() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  }
+
+  template <int Held>
+  static __device__ void multiply(float (&product)[Held], Halves& a, Halves* b) {
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    wgmma<false>(product, descriptor(a, kLow, 3), descriptor(*b, kHigh, 3));
+#pragma unroll
+    for (int i = 1; i < 12; ++i) {
+      wgmma<true>(product, descriptor(a, i / 4 == 0 ? kLow : kHigh, 3 - i % 4),
+                  descriptor(*b, i / 4 == 1 ? kLow : kHigh, 3 - i % 4));
+    }
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    // Keeps the compiler from reading the registers before the wait.
+#pragma unroll
+    for (float& entry : product) asm volatile("" : "+f"(entry)::"memory");
+  }
+};
+
+}  // namespace mlx_cholesky::cuda::tuned

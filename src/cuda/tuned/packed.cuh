@@ -1,0 +1,189 @@
+// L L^T = A for a matrix whose triangle fits a thread block's shared memory: the whole
+// factorization, info included.
+//
+// It is left-looking, a step of 8 columns at a time, with a thread for each row. That thread also
+// keeps the row's pivot, so that it never meets a tensor core.
+#pragma once
+
+#include <cstddef>
+
+#include "cuda/tuned/eliminate.cuh"
+
+namespace mlx_cholesky::cuda::tuned {
+
+class PackedMatrix {
+ public:
+  struct alignas(16) Memory {
+    float corner[kStep][kStep + 4];  // the step's diagonal block, with its diagonal beside it
+    float diagonal[kLargestPacked];  // pivots, and later their roots
+    float rows[packed_offset(kLargestPacked / kStep)];  // of which a smaller matrix has only some
+  };
+  static_assert(offsetof(Memory, rows) == kPackedExtraFloats * sizeof(float));
+
+  // Rows are dealt from the bottom up, so that whole warps finish early. The warps take turns at
+  // being first, or else one of a multiprocessor's four schedulers would get most of the work.
+  __device__ PackedMatrix(Memory& memory, int order, long matrix)
+      : memory_(memory), order_(order), warps_(blockDim.x / kLanes) {
+    constexpr unsigned kGoldenRatio = 0x9e3779b9;
+    warp_ = (warp_index() + (static_cast<unsigned>(matrix) * kGoldenRatio >> 24)) % warps_;
+    row_ = (chol::pieces(order, kStep) * kStep - (warp_ + 1) * kLanes) + lane_index();
+  }
+
+  // A thread moves a row or a column, whichever puts neighbours in memory side by side.
+  __device__ void load(Window a) {
+    const int mine = threadIdx.x;
+    if (mine >= order_) return;
+    if (chol::column_major(a)) {
+      float* to = row_at(mine);
+      const float* from = a.base + a.offset + mine * a.row_stride;
+#pragma unroll 4
+      for (int j = 0; j <= mine; ++j, from += a.col_stride) copy_async(to + j, from);
+    } else {
+      int top = mine / kLanes * kLanes;
+      const float* from = a.base + a.offset + top * a.row_stride + mine * a.col_stride;
+#pragma unroll 1
+      for (; top < order_; top += kStep) {
+        float* to = row_at(top) + mine;
+#pragma unroll
+        for (int i = 0; i < kStep; ++i, from += a.row_stride, to += pitch_at(top)) {
+          if (top + i >= mine && top + i < order_) copy_async(to, from);
+        }
+      }
+    }
+    await_copies();
+  }
+
+  // Returns the verdict.
+  __device__ int factor(float slack) {
+    float* mine = row_at(max(row_, 0));
+    __syncthreads();
+    float pivot = mine[max(row_, 0)];
+#pragma unroll 1
+    for (int left = 0; left < order_; left += kStep) {
+      if (left > 0 && row_ - lane_index() + kLanes > left) {
+        take_off_known(left);
+      }
+      float x[kStep];
+      const int in_step = row_ - left;
+      if (in_step >= 0) chol::read_row<kStep>(x, mine + left);
+      if (in_step >= 0 && in_step < kStep) {
+        chol::write_row<kStep>(memory_.corner[in_step], x);
+        memory_.corner[in_step / 4][kStep + in_step % 4] = pivot;
+      }
+      __syncthreads();
+      if (in_step >= 0) {
+        Triangle triangle(memory_.corner[0], memory_.corner[0] + kStep, kStep + 4);
+        float pivots[kStep];
+        triangle.factor(pivots);
+        pivot -= triangle.substitute(x);
+        chol::write_row<kStep>(mine + left, x);
+        if (in_step == 0) chol::write_row<kStep>(memory_.diagonal + left, pivots);
+      }
+      __syncthreads();
+    }
+    if (row_ >= 0 && row_ < order_) {
+      float& entry = memory_.diagonal[row_];
+      mine[row_] = entry = chol::root_of_pivot(entry, row_ == order_ - 1 ? slack : chol::kNoSlack);
+    }
+    __syncthreads();
+    return judge(0, order_, [&](int i) { return memory_.diagonal[i]; });
+  }
+
+  __device__ void store(float* out, Window l, bool failed) const {
+    const int col = threadIdx.x;
+    if (col >= order_) return;
+    float* to = out + l.offset + col * l.col_stride;
+#pragma unroll 1
+    for (int top = 0; top < order_; top += kStep) {
+      const float* from = row_at(top) + col;
+      float values[kStep];
+#pragma unroll
+      for (int i = 0; i < kStep; ++i) values[i] = top + i < col ? 0.0f : from[i * pitch_at(top)];
+#pragma unroll
+      for (int i = 0; i < kStep; ++i, to += l.row_stride) {
+        if (top + i < order_) *to = failed && top + i >= col ? NAN : values[i];
+      }
+    }
+  }
+
+ private:
+  static __device__ int pitch_at(unsigned row) { return row / kStep * kStep + kStep + 4; }
+
+  __device__ float* row_at(unsigned row) const {
+    return memory_.rows + packed_offset(row / kStep) + row % kStep * pitch_at(row);
+  }
+
+  // Two steps of columns at a time, for so many groups of 16 rows. Of an odd number of steps, the
+  // first turn takes its one step twice, and drops the second.
+  template <int Groups>
+  static __device__ void add_products(float (*sums)[4], const float* const* rows,
+                                      const float* others, int left) {
+#pragma unroll 1
+    for (int k = (left - kStep) / (2 * kStep) * (2 * kStep); k >= 0; k -= 2 * kStep) {
+      const int second = k + kStep < left ? kStep : 0;
+      const Tf32Halves b(others + k + lane_index() / 16 * second);
+      Tf32Halves a[2 * Groups];
+#pragma unroll
+      for (int i = 0; i < 2 * Groups; ++i) a[i] = Tf32Halves(rows[i / 2] + k + i % 2 * second);
+      float products[2 * Groups][4];
+      multiply_tf32(products, [&](int i) { return a[i]; }, [&](int) { return b; });
+#pragma unroll
+      for (int i = 0; i < 4 * Groups; ++i) {
+        if (second > 0) sums[i / 4][i % 4] += products[i / 4 * 2 + 1][i % 4];
+        sums[i / 4][i % 4] += products[i / 4 * 2][i % 4];
+      }
+    }
+  }
+
+  // Takes the products of all that lies to the left off this warp's rows, in the step's columns.
+  __device__ void take_off_known(int left) const {
+    const int lane = lane_index(), top = row_ - lane;
+    // A finished row stands in as the step's first, and its products are dropped.
+    const float* rows[2];
+    for (int i = 0; i < 2; ++i) {
+      rows[i] = row_at(max(top + i * kWarpRows + lane % kWarpRows, left)) + lane / kWarpRows * 4;
+    }
+    const float* others = row_at(left + lane % kStep) + lane / kStep % 2 * 4;
+    float sums[2][4] = {};
+    if (top + kWarpRows > left) {
+      add_products<2>(sums, rows, others, left);
+    } else {
+      add_products<1>(sums + 1, rows + 1, others, left);
+    }
+#pragma unroll
+    for (int part = 0; part < 4; ++part) {
+      if (top + part * kStep < left) continue;
+      float* row = row_at(top + part * kStep + lane / kQuad);
+      float2& pair = *reinterpret_cast<float2*>(row + left + run_start());
+      pair = make_float2(pair.x - sums[part / 2][part % 2 * 2],
+                         pair.y - sums[part / 2][part % 2 * 2 + 1]);
+    }
+    __syncwarp();
+  }
+
+  Memory& memory_;
+  int order_, warps_, warp_;
+  int row_;  // negative for a thread that has none
+};
+
+__global__ void __launch_bounds__(kLargestPacked, 5)
+    factor_packed(const __grid_constant__ Launch<PackedArguments> launch) {
+  const PackedArguments& p = launch.arguments;
+  const float* a = static_cast<float*>(launch.buffers[0]);
+  const float* last_entry = static_cast<float*>(launch.buffers[1]);
+  float* out = static_cast<float*>(launch.buffers[2]);
+  int* info = static_cast<int*>(launch.buffers[3]);
+  const long matrix = blockIdx.x;
+  await_previous_launch();
+  if (chol::is_settled(p.factoring, info, matrix)) return;
+
+  const float slack = chol::last_pivot_slack(
+      p.factoring, chol::open_window(last_entry, p.batch, p.factoring.last_entry, matrix));
+  PackedMatrix packed(shared_memory<PackedMatrix::Memory>(), p.factoring.order, matrix);
+  packed.load(chol::open_input(a, out, p.batch, p.a, matrix));
+  const int verdict = packed.factor(slack);
+  if (threadIdx.x == 0) info[matrix] = chol::info_of(verdict);
+  packed.store(out, chol::open_window(out, p.batch, p.l, matrix), chol::has_failed(verdict));
+}
+
+}  // namespace mlx_cholesky::cuda::tuned

@@ -1,0 +1,163 @@
+// C = S + sign A B^T, over those columns of A and B that the slabs hold.
+//
+// A long product takes several launches, last columns first. The first with anything to add to a
+// tile reads S, and later ones read C. Only the last mirrors the tile.
+//
+// Thread blocks stay on their multiprocessors and take tiles in turn. The last warp feeds a ring,
+// and two groups of four take 64 rows each. While one adds up a slab's product, the other has the
+// tensor cores.
+#pragma once
+
+#include "cuda/tuned/ring.cuh"
+#include "cuda/tuned/tf32.cuh"
+
+namespace mlx_cholesky::cuda::tuned {
+
+template <typename Gpu>
+class ProductTask {
+ public:
+  static constexpr ProductShape kShape = kProductShape<Gpu::kTarget>;
+  static constexpr int kRows = kShape.rows(), kCols = kShape.cols;
+  static constexpr int kCluster = kShape.cluster, kStages = kShape.stages;
+  static constexpr int kASlabs = kTallTile / kTile, kBSlabs = kCols / kTile;
+  static_assert(kRows == 2 * kCols && kBSlabs == kCluster);
+
+  struct Memory {
+    Halves stages[kStages][kASlabs + kBSlabs];
+    Ring<Gpu, kStages, kASlabs + kBSlabs, kCluster> ring;
+  };
+  static_assert(sizeof(Memory) <= kShape.shared_bytes);
+
+  __device__ ProductTask(const Launch<ProductArguments>& launch, unsigned index)
+      : p_(launch.arguments), buffers_(launch.buffers) {
+    matrix_ = index / p_.tasks;
+    const int task = index % p_.tasks, rows = chol::pieces(p_.c.rows, kRows);
+    const chol::Place place = p_.lower_tiles_only
+                                  ? chol::lower_tile(task / 2, rows)
+                                  : chol::any_tile(task, rows, chol::pieces(p_.c.cols, kCols));
+    const int top = place.row * kRows;
+    top_ = top + blockIdx.x % kCluster * kTallTile;
+    left_ = (p_.lower_tiles_only ? 2 * place.col + task % 2 : place.col) * kCols;
+
+    // Outside these columns of tiles, the cluster's rows of A or those of B are zero.
+    first_ = max(0, max(first_column(p_.a, top), first_column(p_.b, left_))) / kTile;
+    last_ =
+        chol::pieces(min(last_column(p_.a, top + kRows), last_column(p_.b, left_ + kCols)), kTile);
+    const bool is_above = !p_.c.above && p_.c.diagonal + top + kRows <= left_;
+    if (is_above || last_ <= first_) first_ = last_ = 0;
+  }
+
+  __device__ bool is_idle() const {
+    if (left_ >= p_.c.cols) return true;
+    if (p_.info.rows > 0 && static_cast<const int*>(buffers_[3])[matrix_] == 0) return true;
+    return last_ == 0 ? p_.first > 0 : last_ <= p_.first || first_ >= p_.last;
+  }
+
+  __device__ void feed(Memory& memory, unsigned& turn) const {
+    // A slab past the last feeds only entries that are never stored, so the last will do for it.
+    const Slab* slabs[kASlabs + kBSlabs];
+#pragma unroll
+    for (int i = 0; i < kASlabs + kBSlabs; ++i) {
+      const Slabs& all = i < kASlabs ? p_.a_slabs : p_.b_slabs;
+      const int row = i < kASlabs ? top_ / kTile + i : left_ / kTile + i - kASlabs;
+      slabs[i] = slab_at(static_cast<char*>(buffers_[5]), all, matrix_, min(row, all.rows - 1),
+                         min(last_, p_.last) - p_.first);
+    }
+    for (int k = min(last_, p_.last) - 1; k >= max(first_, p_.first); --k, ++turn) {
+      for (const Slab*& slab : slabs) --slab;
+      memory.ring.feed(turn, memory.stages[turn % kStages], slabs);
+    }
+    prefetch_window(chol::corner(addend(), top_, left_), kTallTile, kCols);
+  }
+
+  __device__ void work(Memory& memory, unsigned& turn, int group) const {
+    const int top = top_ + group * kTile;
+    const bool is_gram = has_one_operand();
+    float sum[kBSlabs * kHeld] = {}, other[kBSlabs * kHeld];
+    for (int k = min(last_, p_.last) - 1; k >= max(first_, p_.first); --k, ++turn) {
+      memory.ring.take(turn);
+      Halves* halves = memory.stages[turn % kStages];
+      const Scales* scales = memory.ring.scales(turn);
+      if (is_gram || halves_suffice<kASlabs, kBSlabs>(scales)) {
+        Gpu::multiply(other, halves[group], halves + kASlabs);
+        memory.ring.release(turn);
+        add_unscaled(sum, 1, other, scales[group], scales + kASlabs);
+        continue;
+      }
+      Floats* floats = reinterpret_cast<Floats*>(halves);
+      floats[group].load(chol::corner(open(0, p_.a), top, k * kTile));
+      if (group < kBSlabs) {
+        floats[kASlabs + group].load(chol::corner(open(1, p_.b), left_ + group * kTile, k * kTile));
+      }
+      Gpu::fence_shared();
+      barrier_wait<1, kASlabs * chol::kTileThreads>();
+      add_from_floats(sum, 1, floats[group], floats + kASlabs);
+      memory.ring.release(turn);
+    }
+    read_held(other, chol::corner(addend(), top, left_));
+#pragma unroll
+    for (int i = 0; i < kBSlabs * kHeld; ++i) sum[i] = fmaf(p_.sign, sum[i], other[i]);
+    write_held(out(), chol::corner(result(), top, left_), sum, p_.mirrored && first_ >= p_.first);
+  }
+
+ private:
+  static __device__ int first_column(const View& view, int top) {
+    return view.below ? 0 : top + view.diagonal;
+  }
+
+  static __device__ int last_column(const View& view, int bottom) {
+    return view.above ? view.cols : min(view.cols, min(bottom, view.rows) + view.diagonal);
+  }
+
+  __device__ float* out() const { return static_cast<float*>(buffers_[4]); }
+
+  __device__ Window open(int index, const View& view) const {
+    return chol::open_input(static_cast<float*>(buffers_[index]), out(), p_.batch, view, matrix_);
+  }
+
+  __device__ Window result() const { return chol::open_window(out(), p_.batch, p_.c, matrix_); }
+  __device__ Window addend() const { return last_ <= p_.last ? open(2, p_.s) : result(); }
+
+  // What halves lose of A A^T, or of its first columns, is tiny beside its diagonal in any units.
+  __device__ bool has_one_operand() const {
+    const Window a = open(0, p_.a), b = open(1, p_.b);
+    return a.base + a.offset == b.base + b.offset && a.row_stride == b.row_stride &&
+           a.col_stride == b.col_stride && a.below == b.below && a.above == b.above;
+  }
+
+  const ProductArguments& p_;
+  void* const* buffers_;
+  int matrix_, top_, left_;
+  int first_, last_;
+};
+
+template <typename Gpu>
+__device__ void multiply_tiles(const Launch<ProductArguments>& launch) {
+  using Task = ProductTask<Gpu>;
+  auto& memory = shared_memory<typename Task::Memory>();
+  if (threadIdx.x == 0) memory.ring.init(Task::kASlabs * kWorkerWarps);
+  Gpu::sync_cluster();
+  await_previous_launch();
+
+  // A task is kilobytes of the result, so memory runs out long before this overflows.
+  const auto tasks = static_cast<unsigned>(launch.arguments.batch.count * launch.arguments.tasks);
+  const unsigned first = blockIdx.x / Task::kCluster, stride = gridDim.x / Task::kCluster;
+  const int group = warp_index() / kWorkerWarps;
+  unsigned turn = 0;
+  if (group == Task::kASlabs) {
+    for (unsigned index = first; index < tasks; index += stride) {
+      const Task task(launch, index);
+      if (!task.is_idle()) task.feed(memory, turn);
+    }
+    Gpu::finish_feeding();
+  } else {
+    for (unsigned index = first; index < tasks; index += stride) {
+      const Task task(launch, index);
+      if (!task.is_idle()) task.work(memory, turn, group);
+    }
+  }
+  // A thread block's shared memory must outlast the other's arrivals there.
+  Gpu::sync_cluster();
+}
+
+}  // namespace mlx_cholesky::cuda::tuned

@@ -1,0 +1,136 @@
+// One launch solves X L^T = B for a whole strip, with a thread block for each tile (i, j) of X:
+//   X(i, j) L(j, j)^T = B(i, j) - sum of X(i, k) L(j, k)^T over k < j
+//
+// L's slabs are there already, and X's are left for the update beyond the strip. Tickets and flags
+// work as in factor_panel.cuh. The first flag counts the tickets. Each row of tiles then has one
+// that counts its slabs, and one for each tile's floats, which are seldom waited for.
+#pragma once
+
+#include "cuda/tuned/eliminate.cuh"
+#include "cuda/tuned/ring.cuh"
+
+namespace mlx_cholesky::cuda::tuned {
+
+template <typename Gpu>
+class SolveTask {
+ public:
+  struct Memory {
+    union {
+      Halves stages[2][2];
+      Tile x;
+    };
+    Tile l;
+    Ring<Gpu, 2, 2> ring;
+    int ticket;
+  };
+  static_assert(sizeof(Memory) <= kSolvePanelBytes);
+
+  // Rows of tiles go in bands whose slabs fit the L2 cache, and each band column by column.
+  __device__ SolveTask(const Launch<SolvePanelArguments>& launch, Memory& memory)
+      : p_(launch.arguments), buffers_(launch.buffers), memory_(memory) {
+    constexpr int kBand = 128;
+    const int ticket = __shfl_sync(kAllLanes, memory.ticket, 0);
+    const int top = ticket / p_.tiles / kBand * kBand, rest = ticket - top * p_.tiles;
+    const int height = min(kBand, static_cast<int>(p_.batch.count) * p_.x_slabs.rows - top);
+    const int index = top + rest % height;
+    progress_ = reinterpret_cast<int*>(scratch()) + 1 + static_cast<long>(index) * (1 + p_.tiles);
+    matrix_ = index / p_.x_slabs.rows;
+    row_ = index % p_.x_slabs.rows;
+    col_ = rest / height;
+    first_ = p_.x.below ? 0 : max(0, row_ + p_.x.diagonal / kTile);
+  }
+
+  __device__ void feed() {
+    for (int k = first_, ready = 0; k < col_; ++k) {
+      if (ready <= k) {
+        ready = await(progress_, k + 1);
+        Gpu::fence_global();
+      }
+      const Slab* l = slab_at(scratch(), p_.l_slabs, matrix_, col_ - 1, k);
+      memory_.ring.feed(k - first_, memory_.stages[(k - first_) % 2], {x_slab(k), l});
+    }
+    take_over<kSlabIsReady>();
+    // Nothing waits for the zeros of a triangular X, which finish in any order.
+    if (col_ >= first_) publish(progress_, col_ + 1);
+    take_over<kFloatsAreReady>();
+    publish(progress_ + 1 + col_, 1);
+    Gpu::finish_feeding();
+  }
+
+  __device__ void work() {
+    const Window b = chol::open_input(input(1), out(), p_.batch, p_.b, matrix_);
+    float held[kHeld];
+    read_held(held, chol::corner(b, row_ * kTile, col_ * kTile));
+    load_divisor(memory_.l, l_at(col_), p_.unit_diagonal);
+    for (int k = first_; k < col_; ++k) {
+      memory_.ring.take(k - first_);
+      Halves* halves = memory_.stages[(k - first_) % 2];
+      const Scales* scales = memory_.ring.scales(k - first_);
+      if (halves_suffice<1, 1>(scales)) {
+        float product[kHeld];
+        Gpu::multiply(product, halves[0], halves + 1);
+        memory_.ring.release(k - first_);
+        add_unscaled(held, -1, product, scales[0], scales + 1);
+        continue;
+      }
+      Floats* floats = reinterpret_cast<Floats*>(halves);
+      floats[1].load(l_at(k));
+      await(progress_ + 1 + k, 1);
+      floats[0].load(x_at(k));
+      Gpu::fence_shared();
+      sync_workers();
+      add_from_floats(held, -1, floats[0], floats + 1);
+      memory_.ring.release(k - first_);
+    }
+    sync_workers();
+    substitute_tile(memory_.x, held, memory_.l, 0, min(p_.x.cols - col_ * kTile, kTile));
+    float squares[2];
+    if (col_ < p_.x_slabs.depth) split_tile<true>(*x_slab(col_), memory_.x, kTile, squares);
+    hand_over<kSlabIsReady>();
+    sync_workers();
+    store_tile(out(), x_at(col_), memory_.x);
+    hand_over<kFloatsAreReady>();
+  }
+
+ private:
+  enum { kSlabIsReady = 2, kFloatsAreReady };
+
+  __device__ const float* input(int index) const { return static_cast<float*>(buffers_[index]); }
+  __device__ float* out() const { return static_cast<float*>(buffers_[2]); }
+  __device__ char* scratch() const { return static_cast<char*>(buffers_[3]); }
+
+  __device__ Window l_at(int col) const {
+    const Window l = chol::open_input(input(0), out(), p_.batch, p_.l, matrix_);
+    return chol::corner(l, col_ * kTile, col * kTile);
+  }
+
+  __device__ Window x_at(int col) const {
+    const Window x = chol::open_window(out(), p_.batch, p_.x, matrix_);
+    return chol::corner(x, row_ * kTile, col * kTile);
+  }
+
+  __device__ Slab* x_slab(int col) const {
+    return slab_at(scratch(), p_.x_slabs, matrix_, row_, col);
+  }
+
+  const SolvePanelArguments& p_;
+  void* const* buffers_;
+  Memory& memory_;
+  int* progress_;
+  int matrix_, row_, col_;
+  int first_;  // the row's first tile that is not zero
+};
+
+template <typename Gpu>
+__global__ void __launch_bounds__(kPanelThreads, 2)
+    solve_panel(const __grid_constant__ Launch<SolvePanelArguments> launch) {
+  auto& memory = shared_memory<typename SolveTask<Gpu>::Memory>();
+  if (threadIdx.x == 0) memory.ring.init(kWorkerWarps);
+  await_previous_launch();
+  if (threadIdx.x == 0) memory.ticket = atomicAdd(static_cast<int*>(launch.buffers[3]), 1);
+  __syncthreads();
+  SolveTask<Gpu> task(launch, memory);
+  warp_index() == kWorkerWarps ? task.feed() : task.work();
+}
+
+}  // namespace mlx_cholesky::cuda::tuned

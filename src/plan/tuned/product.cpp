@@ -1,0 +1,65 @@
+// Large products: split a piece of both operands into slabs, multiply, and go on to the next piece.
+
+#include "plan/tuned/scratch.h"
+#include "plan/tuned/tuned.h"
+
+namespace mlx_cholesky::plan::tuned {
+
+namespace {
+
+// The portable kernel divides a long sum among threadgroups, so it is the faster for fewer tiles.
+constexpr int kLeastTiles = 9;
+
+bool suits(const Tuning& tuning, const Product& p) {
+  const double work = static_cast<double>(p.batch.count) * p.c.rows * p.c.cols * p.a.cols;
+  const int64_t tiles = p.batch.count * pieces(p.c.rows, kTallTile) * pieces(p.c.cols, kTallTile);
+  return tuning.target != Target::kMetal && p.c.rows > kTallTile &&
+         std::min(p.c.cols, p.a.cols) > kTile && tiles >= kLeastTiles &&
+         work >= tuning.least_split_work && distinct_matrices(p.batch, p.a) > 0 &&
+         distinct_matrices(p.batch, p.b) > 0;
+}
+
+}  // namespace
+
+bool multiply(Plan& plan, const Product& p) {
+  if (!suits(plan.tuning(), p)) return false;
+  const int64_t a_matrices = distinct_matrices(p.batch, p.a);
+  const int64_t b_matrices = distinct_matrices(p.batch, p.b);
+  const int width = plan.tuning().split_depth / kTile;
+  // Last columns first: a factor's columns shrink, and adding the small terms first loses the
+  // least.
+  for (int last = tiles_in(p.a.cols), first = 0; last > 0; last = first) {
+    first = (last - 1) / width * width;
+    Layout layout;
+    const Slabs a_slabs = layout.add_slabs(a_matrices, tiles_in(p.a.rows), last - first);
+    const Slabs b_slabs = layout.add_slabs(b_matrices, tiles_in(p.b.rows), last - first);
+    const BufferNumber scratch = layout.request(plan);
+    const auto piece = [&](const View& view) {
+      return submatrix(view, 0, first * kTile, view.rows, view.cols - first * kTile);
+    };
+    plan.add(SplitArguments{.batch = p.batch,
+                            .a = piece(p.a),
+                            .b = piece(p.b),
+                            .scratch = scratch,
+                            .a_slabs = a_slabs,
+                            .b_slabs = b_slabs,
+                            .a_count = a_matrices * a_slabs.rows * a_slabs.depth,
+                            .b_count = b_matrices * b_slabs.rows * b_slabs.depth});
+    add_product(plan, {.batch = p.batch,
+                       .a = p.a,
+                       .b = p.b,
+                       .s = p.s,
+                       .c = p.c,
+                       .scratch = scratch,
+                       .a_slabs = a_slabs,
+                       .b_slabs = b_slabs,
+                       .first = first,
+                       .last = last,
+                       .sign = p.sign,
+                       .mirrored = p.mirrored,
+                       .lower_tiles_only = p.mirrored});
+  }
+  return true;
+}
+
+}  // namespace mlx_cholesky::plan::tuned

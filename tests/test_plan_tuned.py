@@ -1,0 +1,67 @@
+"""The plans of the targets with tensor cores, which need no GPU."""
+
+import pytest
+
+from mlx_cholesky._cases import Case, cases
+from mlx_cholesky._plans import dispatches, kernels, steps
+
+pytestmark = pytest.mark.parametrize("target", ["ampere", "hopper"])
+
+SHARED_MEMORY = {"ampere": 99 * 1024, "hopper": 227 * 1024}
+
+
+def names(text, target):
+    return [d.kernel.removeprefix(f"{target}_") for d in dispatches(Case.parse(text), target)]
+
+
+def scratch(text, target):
+    return max(sum(step.scratch.values()) for step in steps(Case.parse(text), target))
+
+
+def test_a_strip_is_one_panel_and_one_product(target):
+    strips = ["factor_panel", "product"] * 2
+    assert names("8192", target) == ["tuned_pivots", *strips, "factor_panel", "cholesky_fixup"]
+    strip = ["tuned_split", "solve_panel", "product"]
+    assert names("solve_triangular:6000/5000", target) == (strip * 3)[:-1]
+
+
+def test_a_batch_of_middling_matrices_is_one_dispatch_without_scratch(target):
+    for n in range(65, 161):
+        [name] = names(f"1000x{n}", target)
+        assert name.startswith("tuned_packed")
+        assert scratch(f"1000x{n}", target) == 1000 * 4  # info
+
+
+@pytest.mark.parametrize("n", [500, 47_000])
+@pytest.mark.parametrize("columns", [1, 5, 16])
+def test_few_columns_are_solved_by_one_launch(target, n, columns):
+    text = f"solve_triangular:{n}/{columns}"
+    assert names(text, target) == ["tuned_split", "tuned_vectors"]
+    assert scratch(text, target) <= n * columns * 4 + 256
+
+
+@pytest.mark.parametrize("case", cases("1000x64 solve_triangular:50/9 cholesky_inv:60"), ids=str)
+def test_small_work_stays_on_the_portable_kernels(target, case):
+    assert kernels(case, target) == kernels(case, "metal")
+
+
+def test_a_long_sum_with_a_small_result_stays_on_the_portable_kernels(target):
+    *_, product = steps(Case.parse("solve_gradient:200/1000000"), target)
+    assert all(dispatch.kernel.startswith("cholesky_") for dispatch in product.dispatches)
+
+
+@pytest.mark.parametrize("n", [8192, 47_000])
+def test_large_problems_need_few_strips_of_scratch_and_waste_little(target, n):
+    for text, strips, least_work in [
+        (f"{n}", 1, n**3 / 6),
+        (f"solve_triangular:{n}/{n}", 2, n**3 / 2),
+        (f"cholesky_inv:{n}", 2, n**3 / 3),
+    ]:
+        assert scratch(text, target) <= 1.05 * strips * n * 2048 * 4
+        work = sum(dispatch.multiply_adds for dispatch in dispatches(Case.parse(text), target))
+        assert 1 <= work / least_work <= 1.1
+
+
+def test_every_kernel_fits_the_targets_shared_memory(target):
+    for case in cases("500x128 500x160 likelihood:3000 likelihood:200x300"):
+        assert max(d.shared_bytes for d in dispatches(case, target)) <= SHARED_MEMORY[target]
