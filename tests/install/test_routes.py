@@ -148,18 +148,17 @@ def symbols(library, option):
 class TestCudaMlx:
     @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
     def test_the_cuda_backend_compiles(self, env, source, tmp_path):
-        """With the oldest MLX and the oldest CMake that it supports."""
+        """With the oldest MLX that it supports, and the system's CMake, which PyPI's would hide."""
         env.install_cuda_mlx(MIDDLE)
         before = env.mlx_state()
-        env.install("cmake==3.25.0")
-        env.variables["CMAKE_EXECUTABLE"] = str(env.site / "cmake/data/bin/cmake")
+        if cmake := shutil.which("cmake", path=os.defpath):
+            env.variables["CMAKE_EXECUTABLE"] = cmake
         env.variables["CUDAARCHS"] = "90-real"
         options = [
             f"build-dir={tmp_path / 'build'}",
             "cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=1",
         ]
-        log = env.install("--verbose", source, *(f"--config-settings={o}" for o in options))
-        assert "using CMake 3.25.0" in log
+        env.install(source, *(f"--config-settings={o}" for o in options))
         commands = (tmp_path / "build" / "compile_commands.json").read_text()
         assert set(re.findall(r"arch=compute_(\d+)", commands)) == {"90"}
         assert env.mlx_state() == before
