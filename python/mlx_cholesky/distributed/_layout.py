@@ -7,6 +7,8 @@ tiles are dealt out whole, in turn.
 
 from dataclasses import dataclass
 
+import mlx.core as mx
+
 # Narrower panels leave products waiting for memory, and wider ones gain nothing.
 NARROWEST, WIDEST = 256, 4096
 
@@ -14,10 +16,12 @@ NARROWEST, WIDEST = 256, 4096
 def default_width(n: int, ranks: int) -> int:
     """Narrower on more ranks, which have less of the triangle beside their panels.
 
-    It must not depend on the hardware, as all ranks need the same.
+    Several ranks need the same width, whatever their hardware. A GPU on its own takes wider
+    panels: it loses more by waiting between steps than by computing the tiles' upper halves.
     """
+    panels = 8 if ranks == 1 and mx.default_device().type == mx.gpu else 8 * (ranks + 1)
     # MPI counts the entries of a gathered panel in 32 bits.
-    width = min(n / (8 * (ranks + 1)), WIDEST, 2**30 / max(n, 1))
+    width = min(n / panels, WIDEST, 2**30 / max(n, 1))
     return max(round(width / 128) * 128, NARROWEST)
 
 
