@@ -1,7 +1,7 @@
 // L00 L00^T = A00 for the first diagonal tile of a strip.
 //
 // One threadgroup takes
-// each matrix, and one of its simdgroups runs the pivots.
+// each matrix, and two of its simdgroups run the pivots.
 //
 // Budget: 14 KB of threadgroup memory.
 #pragma once

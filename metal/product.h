@@ -26,7 +26,7 @@ struct Staging {
 
 template <bool AByColumns, bool BByColumns>
 using StepMma =
-    mlx::steel::BlockMMA<float, float, kTile, kTile, kStepDepth, 2, 2, AByColumns, !BByColumns,
+    mlx::steel::BlockMMA<float, float, kTile, kTile, kSlice, 2, 2, AByColumns, !BByColumns,
                          Staging<AByColumns>::kStride, Staging<BByColumns>::kStride>;
 
 // Moves four floats at a time, from addresses that are multiples of Alignment floats.
@@ -57,6 +57,21 @@ METAL_FUNC Span whole_steps(Window w) {
   if (!has_rows || stored.col_stride != 1 || !has_short_rows(stored)) return Span{0, 0};
   return Span{pieces(max(0, line_of(w, min(w.rows, int(kTile)) - 1).first), kStepDepth),
               line_of(w, 0).last / kStepDepth};
+}
+
+// mma += a staged step. Rolled, it is half the code, which in a short dispatch is time.
+template <bool Rolled, typename Mma>
+METAL_FUNC void multiply_step(thread Mma& mma, const threadgroup float* stage) {
+  static_assert(kStepDepth == 2 * kSlice, "a step is two slices");
+  const threadgroup float* b = stage + kOperandFloats;
+  if (Rolled) {
+    NO_UNROLL
+    for (int k = 1; k >= 0; --k)
+      mma.mma(stage + k * Mma::tile_stride_a, b + k * Mma::tile_stride_b);
+  } else {
+    mma.mma(stage + Mma::tile_stride_a, b + Mma::tile_stride_b);
+    mma.mma(stage, b);
+  }
 }
 
 template <typename To, typename From>
@@ -135,7 +150,7 @@ METAL_FUNC void multiply_whole(thread TileMma& sum, Window a, Window b, int step
       b_next.fetch(b_loader, b.rows);
     }
     threadgroup_barrier(mem_flags::mem_threadgroup);
-    mma.mma(stage, stage + kOperandFloats);
+    multiply_step<Ahead>(mma, stage);
     threadgroup_barrier(mem_flags::mem_threadgroup);
   }
   copy_sums(sum, mma);
@@ -173,6 +188,29 @@ METAL_FUNC void stash_masked(threadgroup float* stage, const thread float* value
   }
 }
 
+// sum += A B^T over the steps from `last` down to `first`, with masks. Each round fetches one step
+// and multiplies the one before.
+METAL_FUNC void multiply_masked(thread TileMma& sum, Window a, Window b, int first, int last,
+                                threadgroup float* stage, int index) {
+  float a_values[kMaskedRun] = {};
+  float b_values[kMaskedRun] = {};
+  NO_UNROLL
+  for (int next = last; next >= first - 1; --next) {
+    if (next < last) {
+      stash_masked(stage, a_values, a, index);
+      stash_masked(stage + kOperandFloats, b_values, b, index);
+    }
+    if (next >= first) {
+      fetch_masked(a_values, corner(a, 0, next * kStepDepth), index);
+      fetch_masked(b_values, corner(b, 0, next * kStepDepth), index);
+    }
+    if (next == last) continue;
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+    multiply_step<true>(sum, stage);
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+  }
+}
+
 // sum += A B^T for the top 64 rows of two windows, which are row-major unless AnyLayout. Edges,
 // diagonals and odd strides take steps with a mask. `stage` has room for kProductFloats.
 template <bool AnyLayout, bool Ahead>
@@ -184,9 +222,9 @@ METAL_FUNC void multiply_windows(thread TileMma& sum, Window a, Window b, thread
   const ushort group = ushort(simdgroup);
   NO_UNROLL
   for (int step = pieces(span.last, kStepDepth) - 1; step >= span.first / kStepDepth; --step) {
-    const Window a_step = corner(a, 0, step * kStepDepth);
-    const Window b_step = corner(b, 0, step * kStepDepth);
     if (step >= first_whole && step < last_whole) {
+      const Window a_step = corner(a, 0, step * kStepDepth);
+      const Window b_step = corner(b, 0, step * kStepDepth);
       const int steps = step + 1 - first_whole;
       const int layout = AnyLayout ? 2 * int(a.col_stride != 1) + int(b.col_stride != 1) : 0;
       if (layout == 0)
@@ -204,16 +242,10 @@ METAL_FUNC void multiply_windows(thread TileMma& sum, Window a, Window b, thread
       step = first_whole;
       continue;
     }
-    const int index = simdgroup * kLanes + lane;
-    float a_values[kMaskedRun];
-    float b_values[kMaskedRun];
-    fetch_masked(a_values, a_step, index);
-    fetch_masked(b_values, b_step, index);
-    stash_masked(stage, a_values, a, index);
-    stash_masked(stage + kOperandFloats, b_values, b, index);
-    threadgroup_barrier(mem_flags::mem_threadgroup);
-    sum.mma(stage, stage + kOperandFloats);
-    threadgroup_barrier(mem_flags::mem_threadgroup);
+    const bool whole_follows = step >= last_whole && first_whole < last_whole;
+    const int first = whole_follows ? last_whole : span.first / kStepDepth;
+    multiply_masked(sum, a, b, first, step, stage, simdgroup * kLanes + lane);
+    step = first;
   }
 }
 

@@ -30,3 +30,10 @@ struct complex64_t {
 
 #include "mlx/backend/metal/kernels/steel/gemm/loader.h"
 #include "mlx/backend/metal/kernels/steel/gemm/mma.h"
+
+namespace chol {
+
+// The depth of one simdgroup matrix.
+constant constexpr int kSlice = 8;
+
+}  // namespace chol

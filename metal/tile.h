@@ -36,10 +36,7 @@ METAL_FUNC void load_lower_tile(threadgroup float* tile, Window w, int simdgroup
   load_block<kBlock>(block, block_of(with_rubbish_above(w), simdgroup), lane);
 }
 
-// For A B^T on 2 x 2 simdgroups, one simdgroup matrix deep, from blocks in threadgroup
-// memory.
-constant constexpr int kSlice = 8;
-
+// For A B^T on 2 x 2 simdgroups, from blocks in threadgroup memory.
 template <int Rows, int Cols>
 using SliceMma =
     mlx::steel::BlockMMA<float, float, Rows, Cols, kSlice, 2, 2, false, true, kPitch, kPitch>;
@@ -67,33 +64,83 @@ METAL_FUNC void subtract_product(threadgroup float* c, const thread Mma& mma) {
   }
 }
 
+// Finishes four entries of a row, given the 4 x 4 corner on the diagonal above them, which every
+// lane factors for itself. Returns the corner's pivot number `wanted`, or else `pivot`.
+METAL_FUNC float finish_four(thread float* entries, const threadgroup float* corner_rows,
+                             int wanted, float pivot) {
+  float d[16];
+  UNROLL
+  for (int j = 0; j < 4; ++j) read_row<4>(d + 4 * j, corner_rows + j * kPitch);
+  UNROLL
+  for (int j = 0; j < 4; ++j) {
+    const float scale = precise::rsqrt(d[4 * j + j]);
+    pivot = j == wanted ? d[4 * j + j] : pivot;
+    entries[j] *= scale;
+    UNROLL
+    for (int k = j + 1; k < 4; ++k) d[4 * k + j] *= scale;
+    UNROLL
+    for (int k = j + 1; k < 4; ++k) {
+      entries[k] = fma(-entries[j], d[4 * k + j], entries[k]);
+      UNROLL
+      for (int i = k; i < 4; ++i) d[4 * i + k] = fma(-d[4 * i + j], d[4 * k + j], d[4 * i + k]);
+    }
+  }
+  return pivot;
+}
+
+// Factors the first `cols` columns of a diagonal block, and solves the block under it in the same
+// steps. Each thread that `works` has a row of one of them, and gets its pivot if it has one.
+//
+// It is factor_block for two simdgroups, with each corner passed through its rows' padding. That
+// takes a substitution off the serial chain, and its code out of the instruction cache.
+METAL_FUNC float factor_columns(threadgroup float* block, int cols, bool works, int index) {
+  threadgroup float* mine = block + index * kPitch;
+  float row[kBlock] = {};
+  float pivot = 0.0f;
+  if (works) read_row<kBlock>(row, mine);
+  UNROLL
+  for (int first = 0; first < kBlock; first += 4) {
+    if (first >= cols) continue;
+    if (works) {
+      float sums[4];
+      dot_rows<4, kBlock>(sums, row, block + first * kPitch, kPitch, first);
+      UNROLL
+      for (int j = 0; j < 4; ++j) row[first + j] -= sums[j];
+      write_row<4>(mine + kBlock, row + first);
+    }
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+    if (works) {
+      pivot = finish_four(row + first, block + first * kPitch + kBlock, index - first, pivot);
+      write_row<4>(mine + first, row + first);
+    }
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+  }
+  return pivot;
+}
+
 // L L^T = A in place, for a lower tile with `rows` rows from its top to the end of the matrix:
 //   L00 L00^T = A00,  L10 = A10 L00^-T,  A11 -= L10 L10^T,  L11 L11^T = A11.
-// The simdgroup that `turn` picks does all but the product, so that neighbouring threadgroups load
+// `turn` picks the simdgroups that do all but the product, so that neighbouring threadgroups load
 // different parts of a core. Barriers open and close the call.
 METAL_FUNC void factor_tile(threadgroup float* tile, int rows, float slack, int turn, int simdgroup,
                             int lane) {
+  const int role = (simdgroup + turn) % kTileSimdgroups;
   threadgroup float* l10 = tile + kBlockFloats;
   NO_UNROLL
-  for (int side = 0; side * kBlock < min(rows, int(kTile)); ++side) {
-    threadgroup float* block = tile + side * 2 * kBlockFloats;
+  for (int left = 0; left < min(rows, int(kTile)); left += kBlock) {
+    threadgroup float* block = tile + 2 * left * kPitch;
     threadgroup_barrier(mem_flags::mem_threadgroup);
-    if (side == 1) {
+    if (left > 0) {
       SliceMma<kBlock, kBlock> mma(static_cast<ushort>(simdgroup), static_cast<ushort>(lane));
       multiply_blocks(mma, l10, l10);
       subtract_product(block, mma);
       threadgroup_barrier(mem_flags::mem_threadgroup);
     }
-    if (simdgroup == turn % kTileSimdgroups) {
-      const bool is_last = side * kBlock + lane == rows - 1;
-      factor_block<kBlock>(block, rows - side * kBlock, is_last ? slack : kNoSlack, lane);
-      if (side == 0 && rows > kBlock) {
-        simdgroup_barrier(mem_flags::mem_threadgroup);
-        float x[kBlock];
-        read_row<kBlock>(x, l10 + lane * kPitch);
-        substitute_row(x, block, kBlock);
-        write_row<kBlock>(l10 + lane * kPitch, x);
-      }
+    const int blocks = left == 0 && rows > kBlock ? 2 : 1;
+    const float pivot = factor_columns(block, rows - left, role < blocks, role * kLanes + lane);
+    if (role == 0) {
+      block[lane * kPitch + lane] =
+          root_of_pivot(pivot, left + lane == rows - 1 ? slack : kNoSlack);
     }
   }
   threadgroup_barrier(mem_flags::mem_threadgroup);

@@ -27,10 +27,12 @@ FLAGS = (
     *("-Wno-everything", "-Wpass-failed", "-fno-caret-diagnostics"),
 )
 MOST_STEP_LOADS = 8
+MOST_STEP_BRANCHES = 2  # the loop over steps, and the one over a step's slices
 
 FUNCTION = re.compile(r"^define [^\n]*spir_kernel void @(\w+)\(.*?\{\n(.*?)^\}", re.M | re.S)
 # LLVM's address space 1 is Metal's `device`. Steel's loader copies a struct, which is one load.
 DEVICE_LOAD = re.compile(r"= load [^,]*, [^,]*addrspace\(1\)|@llvm\.memcpy")
+SCALAR_LOAD = re.compile(r"= load float, [^,]*addrspace\(1\)")
 COMPUTED_SHUFFLE = re.compile(r"@\w*simd_shuffle[^_]\w*\([^,]*, [^)]*%")
 BRANCH = re.compile(r"^  (?:br i1|switch) ", re.M)
 STACK = re.compile(r"= alloca ([^,]*)")
@@ -41,7 +43,7 @@ BUDGET = re.compile(r"^// Budget: (\d+) KB of threadgroup memory\.$", re.M)
 class Counts:
     name: str
     instructions: int
-    # The most in any loop that loads operands and multiplies them; None without such a loop.
+    # The most in an interior step of a product; None in a kernel without products.
     step_loads: int | None
     step_branches: int | None
     computed_shuffles: int
@@ -64,8 +66,8 @@ def budgets() -> dict[str, int]:
     return found
 
 
-def innermost_loops(blocks: dict[str, str]) -> Iterator[str]:
-    """The code of each loop that holds no other."""
+def loops_in(blocks: dict[str, str]) -> Iterator[str]:
+    """The code of each loop, after that of the loops inside it."""
     labels = {label: index for index, label in enumerate(blocks)}
     edges = [
         (labels[label], labels[target])
@@ -84,15 +86,20 @@ def innermost_loops(blocks: dict[str, str]) -> Iterator[str]:
         # Without the block through which it is entered, a loop keeps only its inner loops.
         entered = {to for at, to in edges if component[at] != number == component[to]}
         header = next((label for label in loop if labels[label] in entered), loop[0])
-        inner = list(innermost_loops({label: blocks[label] for label in loop if label != header}))
-        yield from inner or ["".join(blocks[label] for label in loop)]
+        yield from loops_in({label: blocks[label] for label in loop if label != header})
+        yield "".join(blocks[label] for label in loop)
 
 
 def count(name: str, body: str, module: str) -> Counts:
     pieces = re.split(r"^([\w.]+):.*\n", body, flags=re.M)
     blocks = {"": pieces[0], **dict(zip(pieces[1::2], pieces[2::2], strict=True))}
-    loops = innermost_loops(blocks)
-    steps = [loop for loop in loops if "simdgroup_product" in loop and DEVICE_LOAD.search(loop)]
+    steps = [
+        loop
+        for loop in loops_in(blocks)
+        if "simdgroup_product" in loop and DEVICE_LOAD.search(loop)
+    ]
+    # Interior steps move only vectors. A kernel without any is judged by its masked steps.
+    steps = [step for step in steps if not SCALAR_LOAD.search(step)] or steps
     arrays = re.findall(
         rf"^@\S*?\d*{name}(?:[.A-Z]\S*) = .*addrspace\(3\).*?\[(\d+) x ", module, re.M
     )
@@ -120,7 +127,7 @@ def examine(source: str, clang: str) -> tuple[list[Counts], list[str]]:
             faults.append(f"{k.name} states no budget of threadgroup memory")
         elif k.threadgroup_bytes > allowed[k.name]:
             faults.append(f"{k.name} takes {k.threadgroup_bytes} bytes, over its budget")
-        if (k.step_loads or 0) > MOST_STEP_LOADS or (k.step_branches or 0) > 1:
+        if (k.step_loads or 0) > MOST_STEP_LOADS or (k.step_branches or 0) > MOST_STEP_BRANCHES:
             faults.append(f"{k.name} has a product step with masks or scalar loads")
     return kernels, faults if kernels else [*faults, "no kernel was compiled"]
 

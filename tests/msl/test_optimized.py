@@ -23,8 +23,9 @@ def test_every_kernel_unrolls_stays_in_registers_and_keeps_its_budget(examined):
 
 
 @pytest.mark.parametrize("name", PRODUCTS)
-def test_an_interior_product_step_is_four_loads_and_the_loops_own_branch(examined, name):
-    assert (examined[0][name].step_loads, examined[0][name].step_branches) == (4, 1)
+def test_an_interior_product_step_is_four_loads_and_no_branch_for_an_entry(examined, name):
+    assert examined[0][name].step_loads == 4
+    assert examined[0][name].step_branches <= 2
 
 
 @pytest.mark.parametrize("name", [*PRODUCTS, "cholesky_trsm", "cholesky_potf2"])
@@ -46,20 +47,20 @@ def test_the_performance_page_has_these_counts(examined):
 
 
 def with_fault(clang, kernel, old, new):
-    """Compile one kernel alone, with the first `old` replaced."""
+    """Compile one kernel alone, with `old` replaced."""
     source = flatten()
     assert old in source
     others = rf"\[\[max_total[^\]]*\]\] kernel void\s+(?!cholesky_{kernel}\()\w.*?\n\}}\n"
-    [counts], faults = examine(re.sub(others, "", source.replace(old, new, 1), flags=re.S), clang)
+    [counts], faults = examine(re.sub(others, "", source.replace(old, new), flags=re.S), clang)
     return counts, "\n".join(faults)
 
 
-def test_a_break_in_the_pivot_loop_is_caught(clang):
-    _, faults = with_fault(
-        clang, "potf2", "if (first >= rows) continue;", "if (first >= rows) break;"
-    )
+@pytest.mark.parametrize(("kernel", "bound"), [("medium", "rows"), ("potf2", "cols")])
+def test_a_break_in_a_pivot_loop_is_caught(clang, kernel, bound):
+    guard = f"if (first >= {bound}) "
+    _, faults = with_fault(clang, kernel, guard + "continue;", guard + "break;")
     assert "loop not unrolled" in faults
-    assert "cholesky_potf2 keeps on the stack: [32 x float]" in faults
+    assert f"cholesky_{kernel} keeps on the stack: [32 x float]" in faults
 
 
 def test_memory_over_the_budget_is_caught(clang):
@@ -74,4 +75,4 @@ def test_a_product_that_masks_every_step_is_caught(clang):
 
 def test_a_computed_shuffle_is_counted(clang):
     old, new = "simd_broadcast(value, ushort(row))", "simd_shuffle(value, ushort(lane & row))"
-    assert with_fault(clang, "potf2", old, new)[0].computed_shuffles > 0
+    assert with_fault(clang, "solve_medium", old, new)[0].computed_shuffles > 0

@@ -42,11 +42,16 @@ constexpr int64_t solve_vector_work(int64_t rows, int width) {
 inline constexpr int64_t kBlockArea = chol::kBlock * chol::kBlock;
 inline constexpr int64_t kTileArea = chol::kTile * chol::kTile;
 
+// In a tile, each lane also factors every 4 x 4 corner.
+constexpr int64_t factor_columns_work(int64_t cols) {
+  return substitute_row_work(cols) + 10 * pieces(std::min<int64_t>(cols, chol::kBlock), 4);
+}
+
 constexpr int64_t diagonal_tile_work(int rows) {
   using chol::kBlock;
   const int64_t second =
-      substitute_row_work(kBlock) + kBlockArea + factor_block_work(rows - kBlock);
-  return chol::kLanes * (factor_block_work(rows) + (rows > kBlock ? second : 0));
+      factor_columns_work(kBlock) + kBlockArea + factor_columns_work(rows - kBlock) + 2;
+  return chol::kLanes * (factor_columns_work(rows) + 2 + (rows > kBlock ? second : 0));
 }
 
 // The blocks of L that a step of a solve multiplies by, when it solves `solved` more rows.
