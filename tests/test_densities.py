@@ -136,7 +136,8 @@ def test_the_value_and_the_gradient_share_one_factorization(transform):
     assert graph.getvalue().count("CholeskyFactor") == 1
 
 
-def test_the_gradient_takes_three_matrices():
+def test_the_gradient_takes_three_matrices(monkeypatch):
+    monkeypatch.setenv("MLX_CHOLESKY_TUNING", "panel_strip=256,split_depth=256")  # little scratch
     n = {"cpu": 1500, "emulator": 300}.get(BACKEND, 4096)
     x, cov = to_mlx(gaussian(n)), mx.eye(n) + 1 / n
     mx.eval(x, cov)

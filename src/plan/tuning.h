@@ -39,7 +39,7 @@ struct Tuning {
   // The fewest rows for which a solve leaves the portable kernels.
   int least_solve = 65;
   // The most columns, over the whole batch, that are solved without tensor cores, in a pass over L
-  // for every eight. Two passes are always allowed, since splitting L costs more.
+  // for every eight. Any batch may take a pass or two, since splitting L costs more.
   int most_vectors = 128;
 };
 

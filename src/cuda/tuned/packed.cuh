@@ -39,14 +39,16 @@ class PackedMatrix {
 #pragma unroll 4
       for (int j = 0; j <= mine; ++j, from += a.col_stride) copy_async(to + j, from);
     } else {
-      int top = mine / kLanes * kLanes;
+      // Whole steps of rows, with the last row standing in for those past it.
+      int top = mine / kStep * kStep;
       const float* from = a.base + a.offset + top * a.row_stride + mine * a.col_stride;
+      float* to = row_at(top) + mine;
 #pragma unroll 1
       for (; top < order_; top += kStep) {
-        float* to = row_at(top) + mine;
 #pragma unroll
-        for (int i = 0; i < kStep; ++i, from += a.row_stride, to += pitch_at(top)) {
-          if (top + i >= mine && top + i < order_) copy_async(to, from);
+        for (int i = 0; i < kStep; ++i, to += pitch_at(top)) {
+          copy_async(to, from);
+          if (top + i + 1 < order_) from += a.row_stride;
         }
       }
     }
@@ -93,15 +95,22 @@ class PackedMatrix {
     const int col = threadIdx.x;
     if (col >= order_) return;
     float* to = out + l.offset + col * l.col_stride;
+    int top = 0;
 #pragma unroll 1
-    for (int top = 0; top < order_; top += kStep) {
-      const float* from = row_at(top) + col;
+    for (; top < col / kLanes * kLanes; top += kStep) {
+#pragma unroll
+      for (int i = 0; i < kStep; ++i, to += l.row_stride) *to = 0;
+    }
+#pragma unroll 1
+    for (; top < order_; top += kStep) {
+      const float* from = row_at(top) + min(col, top + kStep - 1);
       float values[kStep];
 #pragma unroll
-      for (int i = 0; i < kStep; ++i) values[i] = top + i < col ? 0.0f : from[i * pitch_at(top)];
+      for (int i = 0; i < kStep; ++i) values[i] = from[i * pitch_at(top)];
 #pragma unroll
       for (int i = 0; i < kStep; ++i, to += l.row_stride) {
-        if (top + i < order_) *to = failed && top + i >= col ? NAN : values[i];
+        const float value = top + i < col ? 0.0f : failed ? NAN : values[i];
+        if (top + i < order_) *to = value;
       }
     }
   }
@@ -166,7 +175,7 @@ class PackedMatrix {
   int row_;  // negative for a thread that has none
 };
 
-__global__ void __launch_bounds__(kLargestPacked, 5)
+__global__ void __launch_bounds__(kLargestPacked, 4)
     factor_packed(const __grid_constant__ Launch<PackedArguments> launch) {
   const PackedArguments& p = launch.arguments;
   const float* a = static_cast<float*>(launch.buffers[0]);

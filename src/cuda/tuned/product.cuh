@@ -85,9 +85,19 @@ class ProductTask {
         continue;
       }
       Floats* floats = reinterpret_cast<Floats*>(halves);
-      floats[group].load(chol::corner(open(0, p_.a), top, k * kTile));
-      if (group < kBSlabs) {
-        floats[kASlabs + group].load(chol::corner(open(1, p_.b), left_ + group * kTile, k * kTile));
+      const Window a = chol::corner(open(0, p_.a), top, k * kTile);
+      const Window b = chol::corner(open(1, p_.b), left_ + group % kBSlabs * kTile, k * kTile);
+      // With one slab of B, the second group has no tile of it to load.
+      if (kBSlabs == kASlabs || group == 0) {
+        load_floats(floats[group], a, floats[kASlabs + group], b);
+      } else {
+        float values[kBlock];
+        fetch_tile(values, a);
+        floats[group].stash(values, chol::column_major(a));
+      }
+      if (k > 0) {
+        prefetch_tile(chol::corner(a, 0, -kTile));
+        prefetch_tile(chol::corner(b, 0, -kTile));
       }
       Gpu::fence_shared();
       barrier_wait<1, kASlabs * chol::kTileThreads>();

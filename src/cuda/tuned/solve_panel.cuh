@@ -74,9 +74,9 @@ class SolveTask {
         continue;
       }
       Floats* floats = reinterpret_cast<Floats*>(halves);
-      floats[1].load(l_at(k));
       await(progress_ + 1 + k, 1);
-      floats[0].load(x_at(k));
+      load_floats(floats[0], x_at(k), floats[1], l_at(k));
+      prefetch_tile(x_at(k + 1));
       Gpu::fence_shared();
       sync_workers();
       add_from_floats(held, -1, floats[0], floats + 1);

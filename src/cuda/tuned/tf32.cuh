@@ -48,13 +48,11 @@ struct alignas(16) Floats {
 
   __device__ float& at(unsigned row, unsigned col) { return entries[row][col ^ row % 8 * 4]; }
 
-  // By four warps.
-  __device__ void load(Window w) {
-    float values[kBlock];
-    fetch_block(values, chol::corner(w, block_top(), block_left()));
+  // From `fetch_tile`.
+  __device__ void stash(const float (&values)[kBlock], bool column_major) {
     float* block = &entries[block_top()][block_left()];
     const unsigned lane = lane_index();
-    if (chol::column_major(w)) {
+    if (column_major) {
 #pragma unroll
       for (unsigned j = 0; j < kBlock; j += 4) {
         chol::write_row<4>(block + lane * kTile + (j ^ lane % 8 * 4), values + j);
@@ -65,6 +63,15 @@ struct alignas(16) Floats {
     }
   }
 };
+
+// Four warps load the top left tiles of two windows, with all the reads under way together.
+__device__ inline void load_floats(Floats& first, Window a, Floats& second, Window b) {
+  float values[2][kBlock];
+  fetch_tile(values[0], a);
+  fetch_tile(values[1], b);
+  first.stash(values[0], chol::column_major(a));
+  second.stash(values[1], chol::column_major(b));
+}
 
 // sum += sign A B^T for this warp's rows of A.
 template <int Held>

@@ -9,11 +9,13 @@ namespace {
 
 // The portable kernel divides a long sum among threadgroups, so it is the faster for fewer tiles.
 constexpr int kLeastTiles = 9;
+// With fewer, a cluster's tiles are mostly padding.
+constexpr int kLeastRows = 3 * kTile + 1;
 
 bool suits(const Tuning& tuning, const Product& p) {
   const double work = static_cast<double>(p.batch.count) * p.c.rows * p.c.cols * p.a.cols;
   const int64_t tiles = p.batch.count * pieces(p.c.rows, kTallTile) * pieces(p.c.cols, kTallTile);
-  return tuning.target != Target::kMetal && p.c.rows > kTallTile &&
+  return tuning.target != Target::kMetal && p.c.rows >= kLeastRows &&
          std::min(p.c.cols, p.a.cols) > kTile && tiles >= kLeastTiles &&
          work >= tuning.least_split_work && distinct_matrices(p.batch, p.a) > 0 &&
          distinct_matrices(p.batch, p.b) > 0;

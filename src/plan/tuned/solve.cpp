@@ -13,8 +13,9 @@ bool has_few_columns(const Tuning& tuning, const Solve& p) {
   // Strips cost as much as three passes, and their longer chain as much as reading so many rows.
   constexpr int64_t kPassesOfStrips = 3, kRowsOfChain = 90'000;
   const int64_t passes = pieces(p.x.cols, kVectorColumns);
-  return passes <= 2 || (p.batch.count * p.x.cols <= tuning.most_vectors &&
-                         p.batch.count * (passes - kPassesOfStrips) * p.x.rows <= kRowsOfChain);
+  return passes <= (p.x.rows > 2 * kVectorRows ? 2 : 1) ||
+         (p.batch.count * p.x.cols <= tuning.most_vectors &&
+          p.batch.count * (passes - kPassesOfStrips) * p.x.rows <= kRowsOfChain);
 }
 
 void solve_vectors(Plan& plan, const Solve& p) {
