@@ -44,10 +44,13 @@ struct Ampere {
   static __device__ void fence_shared() {}
 
   // product = A B^T for this warp's rows of A.
-  template <int Held>
+  template <Format Of, int Held>
   static __device__ void multiply(float (&product)[Held], Halves& a, Halves* b) {
     const unsigned lane = threadIdx.x % kLanes;
     const int row = threadIdx.x / kLanes % kWorkerWarps * kWarpRows + lane % kWarpRows;
+    const auto mma = [](float* d, const uint32_t* left, const uint32_t* right) {
+      Of == Format::kFp16 ? mma_fp16(d, left, right) : mma_tf32(d, left, right);
+    };
     constexpr int kQuarters = kChunks / 2;
     uint32_t a_high[kQuarters][4], a_low[kQuarters][4];
 #pragma unroll
@@ -63,9 +66,9 @@ struct Ampere {
         uint32_t both[4];
         const uint4& first = b->at(lane < 16 ? kHigh : kLow, lane % 8, 2 * k + lane / 8 % 2);
         load_matrices(both, &first + j / 4 * kGroupChunks);
-        mma_fp16(small, a_low[k], both);
-        mma_fp16(large, a_high[k], both);
-        mma_fp16(small, a_high[k], both + 2);
+        mma(small, a_low[k], both);
+        mma(large, a_high[k], both);
+        mma(small, a_high[k], both + 2);
       }
 #pragma unroll
       for (int i = 0; i < 4; ++i) product[j + i] = large[i] + small[i];

@@ -110,10 +110,10 @@ class FactorTask {
       const Scales* scales = memory_.ring.scales(turn);
       float product[kHeld];
       if (has_diagonal()) {
-        Gpu::multiply(product, halves[0], halves);
+        Gpu::template multiply<Format::kFp16>(product, halves[0], halves);
         add_unscaled(diagonal, -1, product, scales[0], scales);
       }
-      Gpu::multiply(product, halves[0], halves + 1);
+      Gpu::template multiply<Format::kFp16>(product, halves[0], halves + 1);
       memory_.ring.release(turn);
       add_unscaled(left, -1, product, scales[0], scales + 1);
     }
@@ -203,7 +203,7 @@ class FactorTask {
       sync_workers();
       Slab& slab = last_stage().slab;
       float product[kHeld];
-      Gpu::multiply(product, slab.halves, &slab.halves);
+      Gpu::template multiply<Format::kFp16>(product, slab.halves, &slab.halves);
       add_unscaled(diagonal, -1, product, slab.scales, &slab.scales);
     }
     Tile& work = last_stage().divisor;

@@ -18,30 +18,40 @@ namespace mlx_cholesky::cuda::tuned {
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, " \
   "%50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 
-// D = A B^T, or D += A B^T, by four warps and 16 deep. The last operands say that neither A nor B
-// is negated or transposed.
-template <bool Accumulate>
+#define WGMMA(shape_and_types, operands, ...)                                   \
+  asm volatile("wgmma.mma_async.sync.aligned." shape_and_types " " operands ";" \
+               : __VA_ARGS__                                                    \
+               : "l"(a), "l"(b), "n"(int{Accumulate}))
+
+// D = A B^T, or D += A B^T, by four warps and 32 bytes deep. The last operands say that neither A
+// nor B is negated or transposed.
+template <Format Of, bool Accumulate>
 __device__ void wgmma(float (&d)[32], uint64_t a, uint64_t b) {
-  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" FIRST_32
-               "}, %32, %33, %34, 1, 1, 0, 0;"
-               : ACC32(0)
-               : "l"(a), "l"(b), "n"(int{Accumulate}));
+  if constexpr (Of == Format::kFp16) {
+    WGMMA("m64n64k16.f32.f16.f16", "{" FIRST_32 "}, %32, %33, %34, 1, 1, 0, 0", ACC32(0));
+  } else {
+    WGMMA("m64n64k8.f32.tf32.tf32", "{" FIRST_32 "}, %32, %33, %34, 1, 1", ACC32(0));
+  }
 }
 
-template <bool Accumulate>
+template <Format Of, bool Accumulate>
 __device__ void wgmma(float (&d)[64], uint64_t a, uint64_t b) {
-  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" FIRST_64
-               "}, %64, %65, %66, 1, 1, 0, 0;"
-               : ACC32(0), ACC32(32)
-               : "l"(a), "l"(b), "n"(int{Accumulate}));
+  if constexpr (Of == Format::kFp16) {
+    WGMMA("m64n128k16.f32.f16.f16", "{" FIRST_64 "}, %64, %65, %66, 1, 1, 0, 0", ACC32(0),
+          ACC32(32));
+  } else {
+    WGMMA("m64n128k8.f32.tf32.tf32", "{" FIRST_64 "}, %64, %65, %66, 1, 1", ACC32(0), ACC32(32));
+  }
 }
 
+#undef WGMMA
 #undef FIRST_64
 #undef FIRST_32
 #undef ACC32
 #undef ACC8
 
-// Describes 16 columns of one half of a slab to wgmma. Addresses and strides count chunks.
+// Describes a quarter of the columns of one half of a slab to wgmma. Addresses and strides count
+// chunks.
 __device__ inline uint64_t descriptor(const Halves& slab, Half half, int quarter) {
   constexpr uint64_t kSwizzle128 = 1ull << 62;
   constexpr uint64_t kGroupStride = uint64_t{kGroupChunks} << 32;
@@ -121,14 +131,14 @@ struct Hopper {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }
 
-  template <int Held>
+  template <Format Of, int Held>
   static __device__ void multiply(float (&product)[Held], Halves& a, Halves* b) {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-    wgmma<false>(product, descriptor(a, kLow, 3), descriptor(*b, kHigh, 3));
+    wgmma<Of, false>(product, descriptor(a, kLow, 3), descriptor(*b, kHigh, 3));
 #pragma unroll
     for (int i = 1; i < 12; ++i) {
-      wgmma<true>(product, descriptor(a, i / 4 == 0 ? kLow : kHigh, 3 - i % 4),
-                  descriptor(*b, i / 4 == 1 ? kLow : kHigh, 3 - i % 4));
+      wgmma<Of, true>(product, descriptor(a, i / 4 == 0 ? kLow : kHigh, 3 - i % 4),
+                      descriptor(*b, i / 4 == 1 ? kLow : kHigh, 3 - i % 4));
     }
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
     asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");

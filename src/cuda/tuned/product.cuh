@@ -79,29 +79,22 @@ class ProductTask {
       Halves* halves = memory.stages[turn % kStages];
       const Scales* scales = memory.ring.scales(turn);
       if (is_gram || halves_suffice<kASlabs, kBSlabs>(scales)) {
-        Gpu::multiply(other, halves[group], halves + kASlabs);
+        Gpu::template multiply<Format::kFp16>(other, halves[group], halves + kASlabs);
         memory.ring.release(turn);
         add_unscaled(sum, 1, other, scales[group], scales + kASlabs);
         continue;
       }
-      Floats* floats = reinterpret_cast<Floats*>(halves);
-      const Window a = chol::corner(open(0, p_.a), top, k * kTile);
-      const Window b = chol::corner(open(1, p_.b), left_ + group % kBSlabs * kTile, k * kTile);
-      // With one slab of B, the second group has no tile of it to load.
-      if (kBSlabs == kASlabs || group == 0) {
-        load_floats(floats[group], a, floats[kASlabs + group], b);
-      } else {
-        float values[kBlock];
-        fetch_tile(values, a);
-        floats[group].stash(values, chol::column_major(a));
+      // In each group, two warps load a tile of A, and two one of B if there is one for it.
+      const bool loads_a = block_left() == 0;
+      const int slab = loads_a ? group : kASlabs + group;
+      const Window mine = chol::corner(open(loads_a ? 0 : 1, loads_a ? p_.a : p_.b),
+                                       loads_a ? top : left_ + group * kTile, k * kTile);
+      for (int left = -kTile; k > 0 && left < kBlock; left += kBlock) {
+        prefetch_block(chol::corner(mine, block_top(), left));
       }
-      if (k > 0) {
-        prefetch_tile(chol::corner(a, 0, -kTile));
-        prefetch_tile(chol::corner(b, 0, -kTile));
-      }
-      Gpu::fence_shared();
-      barrier_wait<1, kASlabs * chol::kTileThreads>();
-      add_from_floats(sum, 1, floats[group], floats + kASlabs);
+      add_from_floats<Gpu, kASlabs * chol::kTileThreads>(
+          sum, 1, halves[group], halves + kASlabs,
+          slab < kASlabs + kBSlabs ? halves + slab : nullptr, mine);
       memory.ring.release(turn);
     }
     read_held(other, chol::corner(addend(), top, left_));

@@ -19,6 +19,7 @@ namespace mlx_cholesky::cuda::tuned {
 inline constexpr int kChunks = kTile / 8;
 inline constexpr int kGroupChunks = 2 * 8 * kChunks;
 enum Half { kHigh, kLow };
+enum class Format { kFp16, kTf32 };
 
 // Groups of 8 rows in wgmma's 128-byte swizzle, which spreads a column of chunks over the banks.
 // The groups of one half are evenly spaced, also from one slab to the next.

@@ -68,18 +68,17 @@ class SolveTask {
       const Scales* scales = memory_.ring.scales(k - first_);
       if (halves_suffice<1, 1>(scales)) {
         float product[kHeld];
-        Gpu::multiply(product, halves[0], halves + 1);
+        Gpu::template multiply<Format::kFp16>(product, halves[0], halves + 1);
         memory_.ring.release(k - first_);
         add_unscaled(held, -1, product, scales[0], scales + 1);
         continue;
       }
-      Floats* floats = reinterpret_cast<Floats*>(halves);
       await(progress_ + 1 + k, 1);
-      load_floats(floats[0], x_at(k), floats[1], l_at(k));
-      prefetch_tile(x_at(k + 1));
-      Gpu::fence_shared();
-      sync_workers();
-      add_from_floats(held, -1, floats[0], floats + 1);
+      const bool loads_x = block_left() == 0;
+      const Window mine = loads_x ? x_at(k) : l_at(k);
+      prefetch_block(chol::corner(mine, block_top(), 0));
+      add_from_floats<Gpu, chol::kTileThreads>(held, -1, halves[0], halves + 1,
+                                               halves + (loads_x ? 0 : 1), mine);
       memory_.ring.release(k - first_);
     }
     sync_workers();

@@ -2,9 +2,17 @@
 // float32's range, but they are slower than slabs.
 #pragma once
 
-#include "cuda/tuned/tile.cuh"
+#include "cuda/tuned/slab.cuh"
 
 namespace mlx_cholesky::cuda::tuned {
+
+// Tensor cores ignore the bits that `low` has to spare.
+__device__ inline void split_tf32(float value, uint32_t& high, uint32_t& low) {
+  constexpr uint32_t kLastBit = 1 << 13;
+  const uint32_t rounded = (__float_as_uint(value) + kLastBit / 2) & ~(kLastBit - 1);
+  high = rounded;
+  low = __float_as_uint(value - __uint_as_float(rounded));
+}
 
 // A lane's part of four matrices of 8 x 4 floats: those of one A of 16 x 8, or of two Bs of 8 x 8.
 struct Tf32Halves {
@@ -18,12 +26,7 @@ struct Tf32Halves {
     uint32_t bits[4];
     load_matrices(bits, reinterpret_cast<const uint4*>(row));
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      // Tensor cores ignore the bits that `low` has to spare.
-      constexpr uint32_t kLastBit = 1 << 13;
-      high[i] = (bits[i] + kLastBit / 2) & ~(kLastBit - 1);
-      low[i] = __float_as_uint(__uint_as_float(bits[i]) - __uint_as_float(high[i]));
-    }
+    for (int i = 0; i < 4; ++i) split_tf32(__uint_as_float(bits[i]), high[i], low[i]);
   }
 };
 
@@ -42,53 +45,54 @@ __device__ void multiply_tf32(float (&products)[Count][4], A a, B b) {
   for (int i = 0; i < Count; ++i) mma_tf32(products[i], a(i).high, b(i).high + i % 2 * 2);
 }
 
-// A tile in as much memory as its halves take: swizzled, in place of padded.
-struct alignas(16) Floats {
-  float entries[kTile][kTile];
-
-  __device__ float& at(unsigned row, unsigned col) { return entries[row][col ^ row % 8 * 4]; }
-
-  // From `fetch_tile`.
-  __device__ void stash(const float (&values)[kBlock], bool column_major) {
-    float* block = &entries[block_top()][block_left()];
-    const unsigned lane = lane_index();
-    if (column_major) {
+// A warp splits the top left block of a window into 32 rows of a slab's memory, from `top` down.
+// That holds half as many columns in TF32 as in fp16.
+__device__ inline void load_tf32(Halves& halves, int top, Window w) {
+  float values[kBlock];
+  fetch_block(values, w);
+  const unsigned lane = lane_index();
+  if (chol::column_major(w)) {
 #pragma unroll
-      for (unsigned j = 0; j < kBlock; j += 4) {
-        chol::write_row<4>(block + lane * kTile + (j ^ lane % 8 * 4), values + j);
-      }
-    } else {
-#pragma unroll
-      for (unsigned j = 0; j < kBlock; ++j) block[j * kTile + (lane ^ j % 8 * 4)] = values[j];
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      uint32_t high[4], low[4];
+      for (int i = 0; i < 4; ++i) split_tf32(values[4 * chunk + i], high[i], low[i]);
+      halves.at(kHigh, top + lane, chunk) = make_uint4(high[0], high[1], high[2], high[3]);
+      halves.at(kLow, top + lane, chunk) = make_uint4(low[0], low[1], low[2], low[3]);
     }
+    return;
   }
-};
-
-// Four warps load the top left tiles of two windows, with all the reads under way together.
-__device__ inline void load_floats(Floats& first, Window a, Floats& second, Window b) {
-  float values[2][kBlock];
-  fetch_tile(values[0], a);
-  fetch_tile(values[1], b);
-  first.stash(values[0], chol::column_major(a));
-  second.stash(values[1], chol::column_major(b));
+#pragma unroll
+  for (int row = 0; row < kBlock; ++row) {
+    auto word = [&](Half half) {
+      uint4* chunk = &halves.at(half, row, lane / 4) + top / 8 * kGroupChunks;
+      return reinterpret_cast<uint32_t*>(chunk) + lane % 4;
+    };
+    split_tf32(values[row], *word(kHigh), *word(kLow));
+  }
 }
 
-// sum += sign A B^T for this warp's rows of A.
-template <int Held>
-__device__ void add_from_floats(float (&sum)[Held], float sign, Floats& a, Floats* b) {
-  const unsigned lane = lane_index(), top = threadIdx.x / kLanes % kWorkerWarps * kWarpRows;
+// Starts what `load_tf32` would read on its way to the L2 cache, if its lines are dense.
+__device__ inline void prefetch_block(Window w) {
+  const chol::Line line = chol::line_of(chol::column_major(w) ? chol::flipped(w) : w, lane_index());
+  if (chol::holds(line, 0)) prefetch(line.base + line.offset);
+}
+
+// sum += sign A B^T over a tile of columns, for slabs whose halves do not suffice. All `Threads`
+// workers call this, and overwrite those slabs: each pair of warps loads the top left tile of
+// `mine` to `into`, unless that is null.
+template <typename Gpu, int Threads, int Held>
+__device__ void add_from_floats(float (&sum)[Held], float sign, Halves& a, Halves* b, Halves* into,
+                                Window mine) {
 #pragma unroll 1
-  for (int k = kTile - kStep; k >= 0; k -= kStep) {
-    const Tf32Halves left(&a.at(top + lane % kWarpRows, k + lane / kWarpRows * 4));
-    const float* rows = &b->at(lane / 16 * kStep + lane % kStep, k + lane / kStep % 2 * 4);
+  for (int left = kBlock; left >= 0; left -= kBlock) {
+    if (into) load_tf32(*into, block_top(), chol::corner(mine, block_top(), left));
+    Gpu::fence_shared();
+    barrier_wait<1, Threads>();
+    float product[Held];
+    Gpu::template multiply<Format::kTf32>(product, a, b);
+    if (left > 0) barrier_wait<1, Threads>();
 #pragma unroll
-    for (int j = 0; j < Held; j += 16, rows += 4 * kStep * kTile) {
-      const Tf32Halves right[] = {Tf32Halves(rows), Tf32Halves(rows + 2 * kStep * kTile)};
-      float products[4][4];
-      multiply_tf32(products, [&](int) { return left; }, [&](int i) { return right[i / 2]; });
-#pragma unroll
-      for (int i = 0; i < 16; ++i) sum[j + i] = fmaf(sign, products[i / 4][i % 4], sum[j + i]);
-    }
+    for (int i = 0; i < Held; ++i) sum[i] = fmaf(sign, product[i], sum[i]);
   }
 }
 

@@ -156,20 +156,9 @@ __device__ inline int block_left() {
 }
 
 // Entries that the window lacks become zero.
-__device__ inline void fetch_tile(float (&values)[kBlock], Window w) {
-  fetch_block(values, chol::corner(w, block_top(), block_left()));
-}
-
-// Starts what `fetch_tile` would read on its way to the L2 cache, if its lines are dense.
-__device__ inline void prefetch_tile(Window w) {
-  w = chol::corner(w, block_top(), block_left());
-  const chol::Line line = chol::line_of(chol::column_major(w) ? chol::flipped(w) : w, lane_index());
-  if (chol::holds(line, 0)) prefetch(line.base + line.offset);
-}
-
 __device__ inline void load_tile(Tile& tile, Window w) {
   float values[kBlock];
-  fetch_tile(values, w);
+  fetch_block(values, chol::corner(w, block_top(), block_left()));
   stash_block<Tile::kPitch>(&tile.at[block_top()][block_left()], values, chol::column_major(w));
 }
 
