@@ -223,9 +223,10 @@ ERRORS: dict[str, tuple[Callable[[Case, bool], float], bool]] = {
 def _candidates() -> list[Case]:
     """Shapes in which to look for the remaining kernels, the cheapest first."""
     sizes = (5, 37, 51, 83, 101, 131, 331, 715, 1163, 2139, 3211)
+    operations = [name for name in ERRORS if name != "cholesky_append"]  # it adds no kernel
     found = set()
     for operation, batch, n, columns in itertools.product(
-        ERRORS, (1, 3, 141, 601), sizes, (1, 3, 7, 13, 29, 100, 395, 5003)
+        operations, (1, 3, 141, 601), sizes, (1, 3, 7, 13, 29, 100, 395, 5003)
     ):
         case = Case(operation, n, batch, columns)
         if batch * n * max(n, columns) < 2**24 and ("/" in str(case) or columns == 1):
