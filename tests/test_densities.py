@@ -15,13 +15,14 @@ from matrices import (
     ON_GPU,
     TWO_SOLVES,
     gaussian,
+    gram,
     positive_definite,
     relative_error,
     same_bits,
     to_mlx,
 )
 from operations import extra_memory
-from transform_cases import gradients_of, traced_once, worst_error
+from transform_cases import along, gradients_of, inner, traced_once, worst_error
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
@@ -55,6 +56,43 @@ def test_logpdf_and_its_weighted_gradients(n):
     assert same_bits(gradients[2], gradients[2].T)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_gradient_for_one_point_each_at_every_small_size(dtype):
+    """From 9 to 64 rows, this is one kernel."""
+    for n in range(7, 67):
+        cov, x = positive_definite(n, (3,), dtype=dtype), gaussian(3, n, dtype=dtype)
+        weights = np.array([0.5, 0, -3], dtype)
+        with mx.stream(mx.cpu if dtype == np.float64 else mx.default_device()):
+            given = [to_mlx(x), mx.zeros(n), to_mlx(cov)]
+            got = np.array(mx.vjp(mc.gaussian_logpdf, given, [to_mlx(weights)])[1][2])
+        precision = np.linalg.inv(np.float64(cov))
+        want = weights[:, None, None] * (gram(precision @ x[..., None]) - precision) / 2
+        assert relative_error(got[::2], want[::2]) < 30 * np.finfo(dtype).eps
+        assert same_bits(got, got.mT.copy()) and not got[1].any()
+
+
+def test_higher_derivatives_and_maps_through_that_kernel():
+    """A repeated point takes the same mean through the general primitives."""
+    x, cov = to_mlx(gaussian(2, 10)), to_mlx(positive_definite(10, (2,)))
+    direction = [gaussian(2, 10, seed=1), positive_definite(10, (2,), seed=1)]
+
+    def one_point(x, cov):
+        return mx.sin(mc.gaussian_logpdf(x, 0, cov)).sum()
+
+    def two_points(x, cov):
+        return mx.sin(mc.gaussian_logpdf(mx.stack([x, x]), 0, cov)).sum() / 2
+
+    def derivatives(loss):
+        first = gradients_of(loss)
+        second = gradients_of(lambda *args: inner(first(*args), map(to_mlx, direction)))
+        third = along(second, direction)
+        shared = mx.vmap(lambda x, cov: first(x, cov.mean(0)), (0, None))
+        orders = (along(first, direction), second, third, mx.vmap(first), shared)
+        return [result for order in orders for result in order(x, cov)]
+
+    assert worst_error(derivatives(one_point), derivatives(two_points)) < DERIVATIVE
+
+
 @pytest.mark.parametrize(
     "mean", [2, 0.1, np.float32(3), np.array(0.5), np.ones(1), np.ones((4, 1, 1))], ids=repr
 )
@@ -85,7 +123,7 @@ def plain_total(*args):
     return mc.gaussian_logpdf(*args).sum()
 
 
-@pytest.mark.parametrize("n", [3, 70])
+@pytest.mark.parametrize("n", [3, 37, 70])
 @pytest.mark.parametrize("points", [(), (4, 1)], ids=["one", "several"])
 @pytest.mark.parametrize("last_pivot", [-1, 0, np.nan])
 def test_a_failed_covariance_is_nan_unless_it_is_masked(n, points, last_pivot):
@@ -112,9 +150,10 @@ def test_a_missing_point_can_be_masked():
     assert worst_error([for_x[:3], *others], want) < DERIVATIVE and for_x[3].tolist() == [0, 0, 0]
 
 
-def test_a_zero_cotangent_still_has_a_derivative():
+@pytest.mark.parametrize("n", [3, 10])
+def test_a_zero_cotangent_still_has_a_derivative(n):
     """Masking must not catch a healthy matrix: the gradient is linear in the cotangent."""
-    x, cov = to_mlx(gaussian(3)), to_mlx(positive_definite(3))
+    x, cov = to_mlx(gaussian(n)), to_mlx(positive_definite(n))
 
     def gradient(weight):
         return mx.grad(lambda cov: weight * mc.gaussian_logpdf(x, 0, cov))(cov)

@@ -27,11 +27,9 @@ mx::array tri_inv(const mx::array& a, bool upper, mx::Stream s) {
   return transposed_if(upper, invert(transposed_if(upper, a, s), s), s);
 }
 
-// (L L^T)^-1 = W^T W, where W = L^-1.
 mx::array cholesky_inv(const mx::array& l, bool upper, mx::Stream s) {
   check_matrix("cholesky_inv", "Cholesky inverse is", l, s);
-  const Operand w{invert(transposed_if(upper, l, s), s), Part::kLower};
-  return multiply(transposed(w, s), w, Part::kMirrored, s);
+  return inverse_from_factor(transposed_if(upper, l, s), s);
 }
 
 }  // namespace mlx_cholesky

@@ -1,13 +1,13 @@
 // The log-determinant and the normal log-density. Their values are composed of other primitives,
 // and their derivatives are in closed form.
 #include <cmath>
-#include <limits>
 #include <memory>
 #include <numbers>
 #include <string_view>
 
 #include "mlx/ops.h"
 #include "primitives/batching.h"
+#include "primitives/covariance_gradient.h"
 #include "primitives/parts.h"
 #include "primitives/shapes.h"
 #include "primitives/sums.h"
@@ -124,12 +124,6 @@ class LogDensity : public ClosedForm<LogDensity, 3> {
     return solve_vectors(lt, behind_stop(primals[kWhitened]), s);
   }
 
-  mx::array find_inverse(const Arrays& primals) const {
-    const mx::Stream s = stream();
-    const Operand w{invert(behind_stop(primals[kFactor]), s), Part::kLower};
-    return multiply(transposed(w, s), w, Part::kMirrored, s);
-  }
-
   // alpha^T (dmean - dx + dC alpha / 2) - sum(C^-1 * dC) / 2
   mx::array push_forward(const Arrays& primals, const Arrays&,
                          const Derivatives& tangents) const override {
@@ -145,40 +139,26 @@ class LogDensity : public ClosedForm<LogDensity, 3> {
       return multiply({half}, {b}, Part::kFull, s);
     };
     direction = combine(mx::add, direction, by_columns(half, alpha, times_half, s), s);
-    const auto traces = sum_along(mx::multiply(find_inverse(primals), half, s), -1, s);
+    const auto inverse = inverse_from_factor(behind_stop(primals[kFactor]), s);
+    const auto traces = sum_along(mx::multiply(inverse, half, s), -1, s);
     return sum_along(combine(mx::subtract, combine(mx::multiply, alpha, direction, s), traces, s),
                      -2, s);
   }
 
-  // A value that is not finite and has a zero cotangent contributes zero, and not 0 times NaN.
-  // C' takes three matrices: L, L^-1, and C^-1, which is then changed in place.
   Derivatives pull_back(const Arrays& primals, const Arrays&, const mx::array& cotangent,
                         const std::vector<bool>& wanted) const override {
     const mx::Stream s = stream();
-    const mx::Dtype dtype = cotangent.dtype();
-    const mx::array lowest(-std::numeric_limits<double>::infinity(), dtype);
-    const auto counts =
-        mx::logical_or(mx::greater(primals[kValue], lowest, s), mx::stop_gradient(cotangent, s), s);
-    const auto alpha = keep(counts, find_alpha(primals), s);
-    const auto weighted = combine(mx::multiply, alpha, cotangent, s);
-
+    const auto alpha = find_alpha(primals);
     Derivatives gradients(3);
-    if (wanted[kX]) gradients[kX] = mx::negative(sum_like(weighted, primals[kX], s), s);
-    if (wanted[kMean]) gradients[kMean] = sum_like(weighted, primals[kMean], s);
+    if (wanted[kX] || wanted[kMean]) {
+      const auto kept = keep(contributes(primals[kValue], cotangent, s), alpha, s);
+      const auto weighted = combine(mx::multiply, kept, cotangent, s);
+      if (wanted[kX]) gradients[kX] = mx::negative(sum_like(weighted, primals[kX], s), s);
+      if (wanted[kMean]) gradients[kMean] = sum_like(weighted, primals[kMean], s);
+    }
     if (wanted[kCov]) {
-      const mx::array& cov = primals[kCov];
-      const mx::Shape each = stack_shape({cov}, 1, 1);
-      const auto any_counts =
-          counts.shape() == each
-              ? counts
-              : mx::astype(sum_to(mx::astype(counts, dtype, s), each, s), mx::bool_, s);
-      const auto weights = scaled(cotangent, -0.5, s);
-      const auto inverses =
-          combine(mx::multiply, find_inverse(primals), sum_to(weights, each, s), s);
-      const auto [left, right] =
-          merge_like({combine(mx::multiply, alpha, weights, s)}, {transposed(alpha, s)}, cov, s);
-      gradients[kCov] =
-          add_product(keep(any_counts, inverses, s), -1, left, right, Part::kMirrored, s);
+      const auto l = behind_stop(primals[kFactor]);
+      gradients[kCov] = covariance_gradient(l, alpha, cotangent, primals[kValue], s);
     }
     return gradients;
   }

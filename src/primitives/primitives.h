@@ -48,6 +48,9 @@ mx::array solve_unit(const Operand& a, const mx::array& b, mx::Stream s);
 // L^-1, where L is the lower triangle of `l`.
 mx::array invert(const mx::array& l, mx::Stream s);
 
+// (L L^T)^-1, exactly symmetric.
+mx::array inverse_from_factor(const mx::array& l, mx::Stream s);
+
 // The named part of A B, with zeros elsewhere.
 mx::array multiply(const Operand& a, const Operand& b, Part result, mx::Stream s);
 

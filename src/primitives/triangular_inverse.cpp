@@ -58,4 +58,9 @@ mx::array invert(const mx::array& l, mx::Stream s) {
   return add_node(std::make_shared<TriangularInverse>(s), {l})[0];
 }
 
+mx::array inverse_from_factor(const mx::array& l, mx::Stream s) {
+  const Operand w{invert(l, s), Part::kLower};
+  return multiply(transposed(w, s), w, Part::kMirrored, s);
+}
+
 }  // namespace mlx_cholesky
