@@ -102,6 +102,7 @@ def test_the_environment_limits_the_threads(variable):
 
 
 @needs_linux
+@pytest.mark.skipif(mx.cuda.is_available(), reason="CUDA does not survive a fork")
 def test_affinity_limits_the_threads_and_a_forked_child_starts_its_own():
     script = """
         allowed = os.sched_getaffinity(0)

@@ -19,10 +19,10 @@ def scratch(text, target):
 
 
 def test_a_strip_is_one_panel_and_one_product(target):
-    strips = ["factor_panel", "product"] * 2
-    assert names("8192", target) == ["tuned_pivots", *strips, "factor_panel", "cholesky_fixup"]
+    strips = ["factor_panel", "product"] * 3
+    assert names("10240", target) == ["tuned_pivots", *strips, "factor_panel", "cholesky_fixup"]
     strip = ["tuned_split", "solve_panel", "product"]
-    assert names("solve_triangular:6000/5000", target) == (strip * 3)[:-1]
+    assert names("solve_triangular:10000/5000", target) == (strip * 5)[:-1]
 
 
 def test_a_batch_of_middling_matrices_is_one_dispatch_without_scratch(target):
@@ -60,6 +60,11 @@ def test_large_problems_need_few_strips_of_scratch_and_waste_little(target, n):
         assert scratch(text, target) <= 1.05 * strips * n * 2048 * 4
         work = sum(dispatch.multiply_adds for dispatch in dispatches(Case.parse(text), target))
         assert 1 <= work / least_work <= 1.1
+
+
+def test_a_densitys_gradient_has_under_half_a_matrix_of_scratch(target):
+    plans = steps(Case.parse("gaussian_logpdf:8192"), target)
+    assert sum(sum(step.scratch.values()) for step in plans) < 0.5 * 8192**2 * 4
 
 
 def test_every_kernel_fits_the_targets_shared_memory(target):

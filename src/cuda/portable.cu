@@ -19,7 +19,7 @@ constexpr int resident_threads(std::string_view name) {
       {"cholesky_medium", 512},      {"cholesky_gemm_small", 512},
       {"cholesky_update_wave", 512}, {"cholesky_pivoted_column", 512},
       {"cholesky_trsm_small", 768},  {"cholesky_trsv", 224},
-      {"cholesky_trsm_narrow", 192},
+      {"cholesky_gemm", 256},        {"cholesky_trsm_narrow", 192},
   };
   for (const auto& [kernel, threads] : kUnusual) {
     if (kernel == name) return threads;

@@ -6,6 +6,7 @@ import pytest
 import on_a_rank
 from cluster import measure_memory
 from loopback import Failure, Loopback
+from matrices import ON_GPU
 
 
 def covariance(n, dtype=np.float32):
@@ -202,6 +203,8 @@ def test_a_rank_that_dies_leaves_nobody_waiting():
 @pytest.mark.parametrize("size", [1, 2])
 def test_peak_memory_with_the_cache(ranks, size):
     # With 19 panels, a second copy of the triangle would go over the bound.
-    for row in ranks(size).run(measure_memory, 450, 24, 1):
+    # A GPU allocates whole pages, which at the smaller size are a third of a panel each.
+    n, panel = (4500, 240) if ON_GPU else (450, 24)
+    for row in ranks(size).run(measure_memory, n, panel, 1):
         assert 0 < row["factor panels"] <= 6 and 0 < row["grad panels"] <= 6
         assert row["residual"] < 1e-4

@@ -52,7 +52,8 @@ class Factor:
             if self._failed or b.size == 0:
                 return mx.full(b.shape, math.nan, self.dtype)
             x = backward(self._l, forward(self._l, columns, ranks), ranks)
-            return mx.moveaxis(x.reshape(mx.moveaxis(b, axis, 0).shape), 0, axis)
+            batch_and_columns = (*b.shape[:-2], *b.shape[-1:]) if b.ndim > 1 else ()
+            return mx.moveaxis(x.reshape(-1, *batch_and_columns), 0, axis)
 
     def logpdf(self, y: mx.array) -> mx.array:
         """The log density of N(0, A) at `y`, of shape (..., n). Every rank must call it."""

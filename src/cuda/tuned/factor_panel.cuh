@@ -43,6 +43,9 @@ class FactorTask {
   struct Memory {
     Stage stages[2];
     Ring<Gpu, 2, 2> ring;
+    // Repeats kSlabIsReady for racecheck, which does not follow a barrier that warps reach at
+    // different instructions.
+    Mbarrier slab_is_split;
     int ticket;
   };
   static_assert(sizeof(Memory) <= kFactorPanelBytes);
@@ -170,6 +173,7 @@ class FactorTask {
   }
 
   __device__ void copy_slab() {
+    Gpu::wait(memory_.slab_is_split, 0);
     uint4* to = reinterpret_cast<uint4*>(slab_of(row_, col_));
     const uint4* from = reinterpret_cast<const uint4*>(&last_stage().slab);
     constexpr int kCount = (kHalvesBytes + kScalesBytes) / sizeof(uint4);
@@ -194,7 +198,10 @@ class FactorTask {
       // A row's tiles finish in order, so these additions do too, and their bits never vary.
       if (!has_diagonal() && run_start() == 0) atomicAdd(pivot(run), pivots[run]);
     }
-    if (has_diagonal()) Gpu::fence_shared();
+    if (has_diagonal()) {
+      Gpu::fence_shared();
+      mbarrier_arrive(memory_.slab_is_split);
+    }
     hand_over<kSlabIsReady>();
   }
 
@@ -257,7 +264,10 @@ template <typename Gpu>
 __global__ void __launch_bounds__(kPanelThreads, Gpu::kResidentPanels)
     factor_panel(const __grid_constant__ Launch<FactorPanelArguments> launch) {
   auto& memory = shared_memory<typename FactorTask<Gpu>::Memory>();
-  if (threadIdx.x == 0) memory.ring.init(kWorkerWarps);
+  if (threadIdx.x == 0) {
+    mbarrier_init(memory.slab_is_split, chol::kTileThreads);
+    memory.ring.init(kWorkerWarps);
+  }
   await_previous_launch();
   int* tickets = static_cast<int*>(launch.buffers[4]) + launch.arguments.tickets;
   if (threadIdx.x == 0) memory.ticket = atomicAdd(tickets, 1);

@@ -17,7 +17,7 @@ class Ring {
   __device__ void init(int worker_warps) {
     for (int slot = 0; slot < Stages; ++slot) {
       mbarrier_init(full_[slot], Gpu::kArrivalsOfCopies);
-      mbarrier_init(empty_[slot], Cluster * worker_warps);
+      mbarrier_init(empty_[slot], (kLanes + Cluster - 1) * worker_warps);
     }
     Gpu::fence_shared();
   }
@@ -29,7 +29,7 @@ class Ring {
       if constexpr (Cluster > 1) {
         if (i >= Count - Cluster) {
           Gpu::copy_to_cluster(stage[i], slabs[i]->halves, full, Count - 1 - i);
-          Gpu::copy_to_cluster(scales(turn)[i], slabs[i]->scales, full, Count - 1 - i);
+          Gpu::copy(scales(turn)[i], slabs[i]->scales, full);
           continue;
         }
       }
@@ -53,12 +53,13 @@ class Ring {
   // A turn's scales last until the next turn is released.
   __device__ Scales* scales(unsigned turn) { return scales_[turn % (Stages + 1)]; }
 
+  // Every lane arrives for its own reads, which is an order that racecheck can follow.
   __device__ void release(unsigned turn) {
-    __syncwarp();
+    mbarrier_arrive(empty_[turn % Stages]);
     if constexpr (Cluster > 1) {
-      if (lane_index() < Cluster) Gpu::arrive_at(lane_index(), empty_[turn % Stages]);
-    } else {
-      if (lane_index() == 0) mbarrier_arrive(empty_[turn % Stages]);
+      static_assert(Cluster == 2);
+      __syncwarp();
+      if (lane_index() == 0) Gpu::arrive_at(1 - blockIdx.x % Cluster, empty_[turn % Stages]);
     }
   }
 

@@ -16,7 +16,7 @@ void factor_packed(Plan& plan, const Factor& f, const chol::Factoring& whole) {
 
 void factor_strips(Plan& plan, const Factor& f, const chol::Factoring& whole) {
   const Tuning& tuning = plan.tuning();
-  const int n = whole.order, tiles = tiles_in(n), width = tuning.panel_strip / kTile;
+  const int n = whole.order, tiles = tiles_in(n), width = strip_for(tuning, n) / kTile;
   // The flags are the progress of each row of tiles, then a count of tickets for each strip.
   long tickets = f.batch.count * tiles;
   const long flags = tickets + pieces(tiles, width);

@@ -27,7 +27,11 @@ bool multiply(Plan& plan, const Product& p) {
   if (!suits(plan.tuning(), p)) return false;
   const int64_t a_matrices = distinct_matrices(p.batch, p.a);
   const int64_t b_matrices = distinct_matrices(p.batch, p.b);
-  const int width = plan.tuning().split_depth / kTile;
+  // A product of square matrices, as in an inverse or a gradient, keeps its scratch small beside
+  // them.
+  const int side = std::max(p.c.rows, p.c.cols), most = plan.tuning().split_depth;
+  const bool is_square = side > 2 * most && p.a.cols >= side;
+  const int width = tiles_in(is_square ? std::clamp(side / 16, most / 4, most) : most);
   // Last columns first: a factor's columns shrink, and adding the small terms first loses the
   // least.
   for (int last = tiles_in(p.a.cols), first = 0; last > 0; last = first) {

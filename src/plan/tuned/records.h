@@ -23,7 +23,8 @@ struct Record<tuned::SplitArguments> {
 
   static Bindings bindings(Arguments& p) { return {{&p.a, &p.b}, {p.scratch}}; }
   static Grid grid(const Arguments& p) {
-    return {std::max(p.a_count + p.b_count, pieces(p.flags, 8 * kThreads)), 1, tuned::kTileBytes};
+    return {std::max<int64_t>(p.a_count + p.b_count, pieces(p.flags, 8 * kThreads)), 1,
+            tuned::kTileBytes};
   }
   static int64_t multiply_adds(const Arguments&) { return 0; }
 };
@@ -140,7 +141,8 @@ struct Record<tuned::SlabProduct<For>> {
   }
   static Grid grid(const Arguments& p) {
     const int64_t clusters = std::max(p.multiprocessors / kShape.cluster, 1);
-    return {std::min(p.batch.count * p.tasks, clusters) * kShape.cluster, 1, kShape.shared_bytes};
+    return {std::min<int64_t>(p.batch.count * p.tasks, clusters) * kShape.cluster, 1,
+            kShape.shared_bytes};
   }
   static int64_t multiply_adds(const Arguments& p) {
     int64_t steps = 0;

@@ -65,4 +65,11 @@ inline void add_product(Plan& plan, ProductArguments p) {
   add_for_target<SlabProduct>(plan, p);
 }
 
+// The columns in a strip of a factor or a solve. Half a strip costs a little speed, and is taken
+// where a whole one would be a large share of a large matrix's memory.
+inline int strip_for(const Tuning& tuning, int n) {
+  const int whole = tuning.panel_strip;
+  return n > 2 * whole && n <= 4 * whole && whole % (4 * kTile) == 0 ? whole / 2 : whole;
+}
+
 }  // namespace mlx_cholesky::plan::tuned

@@ -31,7 +31,7 @@ void solve_vectors(Plan& plan, const Solve& p) {
 void solve_strips(Plan& plan, const Solve& p) {
   const int n = p.x.rows;
   const int64_t matrices = distinct_matrices(p.batch, p.a);
-  const int width = plan.tuning().panel_strip;
+  const int width = strip_for(plan.tuning(), n);
   for (int top = 0, bottom = 0; top < n; top = bottom) {
     bottom = n - top <= width + width / 4 ? n : top + width;
     // A triangular X has only zeros to the right of `cols`.
