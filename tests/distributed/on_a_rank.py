@@ -32,7 +32,7 @@ def use_factor(a, b, panel):
     with device_for(a):
         factor, b = factor_of(a, panel), array(b)
         results = {"info": factor.info, "logdet": factor.logdet(), "x": factor.solve(b)}
-        results["logpdf"] = factor.logpdf(b.swapaxes(-1, -2) if b.ndim > 1 else b)
+        results["logpdf"] = factor.logpdf(b.swapaxes(-1, -2, stream=mx.cpu) if b.ndim > 1 else b)
         return {name: np.array(value) for name, value in results.items()}
 
 
