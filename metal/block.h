@@ -178,9 +178,11 @@ METAL_FUNC void load_ragged_block(threadgroup float* block, Window w, int lane) 
 METAL_FUNC void store_ragged_block(device float* out, Window w, const threadgroup float* block,
                                    int lane) {
   if (w.cols > kThin) return store_block<kBlock>(out, w, block, lane);
-  float values[kThin];
-  read_row<kThin>(values, block + lane * kPitch);
-  put_run<kThin, 2>(out, line_of(w, lane), values);
+  // Neighbouring lanes take neighbouring columns, so that a row is one write to memory.
+  NO_UNROLL
+  for (int row = lane / kThin; row < min(w.rows, int(kBlock)); row += kLanes / kThin) {
+    put(out, line_of(w, row), lane % kThin, block[row * kPitch + lane % kThin]);
+  }
 }
 
 }  // namespace chol
