@@ -41,6 +41,9 @@ void solve(const mx::array& a, Part triangle, bool unit_diagonal, const mx::arra
 // W = L^-1, where L is the lower triangle of `l`. W's upper triangle is zero.
 void invert(const mx::array& l, mx::array& w, mx::Stream stream);
 
+// 2 sum of log |L_ii|, with shape (..., 1, 1).
+void log_determinant(const mx::array& l, mx::array& value, mx::Stream stream);
+
 // C = A B, where A and B are the named parts of `a` and `b`: kFull, kLower or kUpper. `c_part` is
 // kFull, kLower (zeros above the diagonal) or kMirrored.
 void multiply(const mx::array& a, Part a_part, const mx::array& b, Part b_part, mx::array& c,

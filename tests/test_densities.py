@@ -41,6 +41,26 @@ def test_logdet_adds_many_equal_terms_accurately(value):
     assert got == pytest.approx(2 * n * np.log(np.float32(value)) if value else -np.inf, rel=2e-6)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n", [0, 1, 4, 5, 9, 33, 64, 129, 300, 1025])
+def test_logdet_of_every_matrix_in_a_ragged_batch(n, dtype):
+    """A matrix has from one thread to a whole threadgroup, whose neighbours must not mix."""
+    count = 3 + 600 // (n + 1)
+    diagonals = np.exp(gaussian(2, count, n) + 1).astype(dtype)
+    diagonals[1, 1, -1:] = np.nan
+    with mx.stream(mx.cpu if dtype == np.float64 else mx.default_device()):
+        rows = mx.array(diagonals, getattr(mx, dtype.__name__))[:, ::-1, None]
+        got = np.array(mc.cholesky_logdet(mx.broadcast_to(rows, (2, count, n, n))))
+    want = 2 * np.log(diagonals[:, ::-1].astype(np.float64)).sum(-1)
+    eps = np.finfo(dtype).eps
+    np.testing.assert_allclose(got, want.astype(dtype), rtol=8 * eps, atol=8 * eps, strict=True)
+
+
+def test_logdet_counts_a_denormal_as_zero_only_on_a_gpu():
+    got = mc.cholesky_logdet(to_mlx(np.float32([[1e-40]]))).item()
+    assert got == (pytest.approx(-80 * np.log(10)) if BACKEND == "cpu" else -np.inf)
+
+
 @pytest.mark.parametrize("n", [1, 50, 200] + [2100] * ON_GPU)
 def test_logpdf_and_its_weighted_gradients(n):
     cov, x, mean, weights = positive_definite(n), gaussian(5, n), gaussian(n), gaussian(5)

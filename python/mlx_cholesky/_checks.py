@@ -33,8 +33,8 @@ CASES = cases("""
     solve_gradient:2x5/2100 solve_gradient:37/1100
     cholesky_inv:2x3 cholesky_inv:2x7 cholesky_inv:2x13 cholesky_inv:2x29 cholesky_inv:2x100
     tri_inv:2x10 tri_inv:2x100 likelihood:10 likelihood:100
-    gaussian_logpdf:2x10 gaussian_logpdf:70 cholesky_logdet:3x10 cholesky_append:2x70/3
-    cholesky_jitter:5x7 cholesky_jitter:3x40 cholesky_jitter:2x90
+    gaussian_logpdf:2x10 gaussian_logpdf:70 cholesky_logdet:3x10 cholesky_logdet:2x150
+    cholesky_append:2x70/3 cholesky_jitter:5x7 cholesky_jitter:3x40 cholesky_jitter:2x90
     cholesky_update:9x6/2 cholesky_update:2x29/3 cholesky_update:150/1 cholesky_update:100/40
     triangularize:9x6/10 triangularize:2x13/5 triangularize:70/90
     pivoted_cholesky:9x6 pivoted_cholesky:2x29/9 pivoted_cholesky:150/70

@@ -23,6 +23,8 @@ void solve(const mx::array& a, Part triangle, bool unit_diagonal, const mx::arra
 
 void invert(const mx::array& l, mx::array& w, mx::Stream stream);
 
+void log_determinant(const mx::array& l, mx::array& value, mx::Stream stream);
+
 void multiply(const mx::array& a, Part a_part, const mx::array& b, Part b_part, mx::array& c,
               Part c_part, mx::Stream stream);
 

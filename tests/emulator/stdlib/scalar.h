@@ -57,6 +57,11 @@ METAL_FUNC float rsqrt(float x) {
 METAL_FUNC float divide(float x, float y) {
   return x / y;
 }
+
+// Metal allows this one an error of 4 ulp.
+METAL_FUNC float log(float x) {
+  return float(__builtin_log(x));
+}
 }  // namespace precise
 
 }  // namespace metal

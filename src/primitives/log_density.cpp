@@ -1,5 +1,5 @@
-// The log-determinant and the normal log-density. Their values are composed of other primitives,
-// and their derivatives are in closed form.
+// The normal log-density. Its value is composed of other primitives, and its derivatives are in
+// closed form.
 #include <cmath>
 #include <memory>
 #include <numbers>
@@ -15,73 +15,12 @@
 namespace mlx_cholesky {
 namespace {
 
-// Gives a value that was computed elsewhere the derivatives of a subclass. The inputs are the
-// arguments, then any results that the rules reuse, then the value.
-//
-// All but the arguments are behind stop_gradient, so that a first derivative never enters their
-// graphs. The rules reach behind it, so that a higher one does.
-template <typename Rules, size_t kArguments>
-class ClosedForm : public PlainPrimitive {
- public:
-  using PlainPrimitive::PlainPrimitive;
-
-  static mx::array attach(Arrays inputs, mx::Stream s) {
-    for (size_t i = kArguments; i < inputs.size(); ++i) {
-      inputs[i] = mx::stop_gradient(behind_stop(inputs[i]), s);
-    }
-    const mx::Dtype dtype = inputs.back().dtype();
-    return make_node(std::make_shared<Rules>(s), std::move(inputs), dtype);
-  }
-
-  std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
-                                           const std::vector<int>& axes) final {
-    Arrays exposed = inputs;
-    for (size_t i = kArguments; i < inputs.size(); ++i) exposed[i] = behind_stop(inputs[i]);
-    return PlainPrimitive::vmap(exposed, axes);
-  }
-
- protected:
-  // An array that has been evaluated has no graph left, and is a constant.
-  static mx::array behind_stop(const mx::array& x) {
-    const bool is_stop =
-        x.has_primitive() && x.primitive().name() == std::string_view("StopGradient");
-    return is_stop ? x.inputs()[0] : x;
-  }
-
- private:
-  void evaluate(const Arrays& inputs, Arrays& outputs) final {
-    outputs[0].copy_shared_buffer(inputs.back());
-  }
-
-  Shapes result_shapes(const Arrays& inputs) const override { return {inputs.back().shape()}; }
-
-  Arrays apply(const Arrays& inputs) const final { return {attach(inputs, stream())}; }
-
-  bool is_constant(size_t input) const final { return input >= kArguments; }
-};
-
-// 2 sum log |L_ii|. The inputs are L and the value.
-class LogDeterminant : public ClosedForm<LogDeterminant, 1> {
- public:
-  using ClosedForm::ClosedForm;
-
-  const char* name() const override { return "LogDeterminant"; }
-
- private:
-  mx::array push_forward(const Arrays& primals, const Arrays&,
-                         const Derivatives& tangents) const override {
-    const mx::Stream s = stream();
-    const auto ratios = mx::divide(diagonal(*tangents[0], s), diagonal(primals[0], s), s);
-    return scaled(sum_along(ratios, -2, s), 2, s);
-  }
-
-  Derivatives pull_back(const Arrays& primals, const Arrays&, const mx::array& cotangent,
-                        const std::vector<bool>&) const override {
-    const mx::Stream s = stream();
-    return {diagonal_matrix(
-        combine(mx::divide, scaled(cotangent, 2, s), diagonal(primals[0], s), s), s)};
-  }
-};
+// An array that has been evaluated has no graph left, and is a constant.
+mx::array behind_stop(const mx::array& x) {
+  const bool is_stop =
+      x.has_primitive() && x.primitive().name() == std::string_view("StopGradient");
+  return is_stop ? x.inputs()[0] : x;
+}
 
 // f(vectors), where f applies `matrix` from the left. The longest batch axis along which the
 // vectors share a matrix becomes f's columns, so that the matrix is read once for all of them.
@@ -104,14 +43,41 @@ mx::array solve_vectors(const Operand& a, const mx::array& vectors, mx::Stream s
 // With C = L L^T, z = L^-1 (x - mean) and alpha = L^-T z, the value is
 // -sum (z_i^2 / 2 + log L_ii + log(2 pi) / 2), and its differential is
 // -alpha^T (dx - dmean) + trace((alpha alpha^T - C^-1) dC) / 2.
-class LogDensity : public ClosedForm<LogDensity, 3> {
+//
+// This gives those derivatives to a value that was computed elsewhere. The inputs after the
+// arguments are behind stop_gradient, so that a first derivative never enters their graphs. The
+// rules reach behind it, so that a higher one does.
+class LogDensity : public PlainPrimitive {
  public:
-  using ClosedForm::ClosedForm;
+  using PlainPrimitive::PlainPrimitive;
 
   const char* name() const override { return "LogDensity"; }
 
+  static mx::array attach(Arrays inputs, mx::Stream s) {
+    for (size_t i = kFactor; i < inputs.size(); ++i) {
+      inputs[i] = mx::stop_gradient(behind_stop(inputs[i]), s);
+    }
+    const mx::Dtype dtype = inputs[kValue].dtype();
+    return make_node(std::make_shared<LogDensity>(s), std::move(inputs), dtype);
+  }
+
+  std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
+                                           const std::vector<int>& axes) override {
+    Arrays exposed = inputs;
+    for (size_t i = kFactor; i < inputs.size(); ++i) exposed[i] = behind_stop(inputs[i]);
+    return PlainPrimitive::vmap(exposed, axes);
+  }
+
  private:
   enum Input { kX, kMean, kCov, kFactor, kWhitened, kValue };
+
+  void evaluate(const Arrays& inputs, Arrays& outputs) override {
+    outputs[0].copy_shared_buffer(inputs[kValue]);
+  }
+
+  Arrays apply(const Arrays& inputs) const override { return {attach(inputs, stream())}; }
+
+  bool is_constant(size_t input) const override { return input >= kFactor; }
 
   Shapes result_shapes(const Arrays& inputs) const override {
     check_fit(inputs[kX].shape(-2) == inputs[kCov].shape(-1), inputs[kCov], inputs[kX]);
@@ -165,11 +131,6 @@ class LogDensity : public ClosedForm<LogDensity, 3> {
 };
 
 }  // namespace
-
-mx::array log_determinant(const mx::array& l, mx::Stream s) {
-  const auto logs = mx::log(mx::abs(diagonal(mx::stop_gradient(l, s), s), s), s);
-  return LogDeterminant::attach({l, scaled(sum_along(logs, -2, s), 2, s)}, s);
-}
 
 mx::array log_density(const mx::array& x, const mx::array& mean, const mx::array& cov,
                       mx::Stream s) {

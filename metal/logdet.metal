@@ -1,0 +1,66 @@
+// log det (L L^T) = 2 sum of log |L(i, i)|.
+//
+// Each matrix has `width` neighbouring threads, whose sums meet in a tree.
+//
+// Budget: 1 KB of threadgroup memory.
+#pragma once
+
+#include "grid.h"
+#include "window.h"
+
+namespace chol {
+
+enum : int {
+  kLogdetThreads = 256,
+  kLogdetRun = 4,  // entries that a thread loads together
+};
+
+struct LogdetArguments {
+  Batch batch;
+  View l;
+  View value;  // one entry
+  int width;   // a power of two, up to kLogdetThreads
+};
+
+METAL_FUNC void logdet(const device float* l_in, device float* out,
+                       const constant LogdetArguments& p, uint3 group, threadgroup float* sums,
+                       int index) {
+  const long matrix = batch_index(p.batch, group) * (kLogdetThreads / p.width) + index / p.width;
+  const int place = index & (p.width - 1);
+  const Window l = open_window(l_in, p.batch, p.l, matrix);
+  const Line diagonal = Line{l_in, l.offset, l.row_stride + l.col_stride, l.rows, 0, l.rows};
+
+  float sum = 0.0f;
+  NO_UNROLL
+  for (int run = pieces(l.rows, kLogdetRun * p.width) - 1; run >= 0; --run) {
+    float entries[kLogdetRun];
+    UNROLL
+    for (int j = 0; j < kLogdetRun; ++j) {
+      const int i = (run * kLogdetRun + j) * p.width + place;
+      entries[j] = holds(diagonal, i) ? get(diagonal, i) : 1.0f;
+    }
+    float logs = 0.0f;
+    UNROLL
+    for (int j = 0; j < kLogdetRun; ++j) logs += precise::log(abs(entries[j]));
+    sum += logs;
+  }
+
+  NO_UNROLL
+  for (int others = p.width / 2; others > 0; others /= 2) {
+    if (place >= others && place < 2 * others) sums[index] = sum;
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+    if (place < others) sum += sums[index + others];
+  }
+  put(out, line_of(open_window(out, p.batch, p.value, matrix), place), 0, 2.0f * sum);
+}
+
+}  // namespace chol
+
+[[max_total_threads_per_threadgroup(chol::kLogdetThreads)]] kernel void cholesky_logdet(
+    const device float* l [[buffer(0)]], device float* value [[buffer(1)]],
+    const constant chol::LogdetArguments& p [[buffer(2)]],
+    uint3 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
+    uint lane [[thread_index_in_simdgroup]]) {
+  THREADGROUP_ARRAY(float, sums, chol::kLogdetThreads);
+  chol::logdet(l, value, p, group, sums, int(simdgroup) * chol::kLanes + int(lane));
+}
