@@ -1,8 +1,9 @@
 // L L^T = A for a matrix whose triangle fits a thread block's shared memory: the whole
 // factorization, info included.
 //
-// It is left-looking, a step of 8 columns at a time, with a thread for each row. That thread also
-// keeps the row's pivot, so that it never meets a tensor core.
+// It is left-looking, a step of 8 columns at a time, in two phases. All warps share the step's
+// products. Then a thread for each row substitutes. That thread also keeps the row's pivot, so that
+// it never meets a tensor core.
 #pragma once
 
 #include <cstddef>
@@ -29,7 +30,8 @@ class PackedMatrix {
     row_ = (chol::pieces(order, kStep) * kStep - (warp_ + 1) * kLanes) + lane_index();
   }
 
-  // A thread moves a row or a column, whichever puts neighbours in memory side by side.
+  // Starts the copies, which `factor` waits for. A thread moves a row or a column, whichever puts
+  // neighbours in memory side by side.
   __device__ void load(Window a) {
     const int mine = threadIdx.x;
     if (mine >= order_) return;
@@ -39,41 +41,49 @@ class PackedMatrix {
 #pragma unroll 4
       for (int j = 0; j <= mine; ++j, from += a.col_stride) copy_async(to + j, from);
     } else {
-      // Whole steps of rows, with the last row standing in for those past it.
       int top = mine / kStep * kStep;
       const float* from = a.base + a.offset + top * a.row_stride + mine * a.col_stride;
       float* to = row_at(top) + mine;
 #pragma unroll 1
-      for (; top < order_; top += kStep) {
+      for (; top + kStep <= order_; top += kStep) {
 #pragma unroll
-        for (int i = 0; i < kStep; ++i, to += pitch_at(top)) {
+        for (int i = 0; i < kStep; ++i, to += pitch_at(top), from += a.row_stride) {
           copy_async(to, from);
-          if (top + i + 1 < order_) from += a.row_stride;
         }
       }
+#pragma unroll 1
+      for (; top < order_; ++top, to += pitch_at(order_), from += a.row_stride)
+        copy_async(to, from);
     }
-    await_copies();
+  }
+
+  // The zeros above each warp's columns, which can go out while the matrix comes in.
+  __device__ void store_zeros(float* out, Window l) const {
+    const int col = threadIdx.x;
+    if (col >= order_) return;
+    float* to = out + l.offset + col * l.col_stride;
+#pragma unroll 1
+    for (int top = 0; top < col / kLanes * kLanes; top += kStep) {
+#pragma unroll
+      for (int i = 0; i < kStep; ++i, to += l.row_stride) *to = 0;
+    }
   }
 
   // Returns the verdict.
   __device__ int factor(float slack) {
     float* mine = row_at(max(row_, 0));
+    await_copies();
     __syncthreads();
     float pivot = mine[max(row_, 0)];
 #pragma unroll 1
     for (int left = 0; left < order_; left += kStep) {
-      if (left > 0 && row_ - lane_index() + kLanes > left) {
-        take_off_known(left);
-      }
-      float x[kStep];
+      take_off_known(left);
       const int in_step = row_ - left;
-      if (in_step >= 0) chol::read_row<kStep>(x, mine + left);
-      if (in_step >= 0 && in_step < kStep) {
-        chol::write_row<kStep>(memory_.corner[in_step], x);
-        memory_.corner[in_step / 4][kStep + in_step % 4] = pivot;
-      }
+      if (in_step >= 0 && in_step < kStep) memory_.corner[in_step / 4][kStep + in_step % 4] = pivot;
       __syncthreads();
       if (in_step >= 0) {
+        float x[kStep];
+        chol::read_row<kStep>(x, mine + left);
         Triangle triangle(memory_.corner[0], memory_.corner[0] + kStep, kStep + 4);
         float pivots[kStep];
         triangle.factor(pivots);
@@ -91,22 +101,23 @@ class PackedMatrix {
     return judge(0, order_, [&](int i) { return memory_.diagonal[i]; });
   }
 
+  // All that `store_zeros` has left.
   __device__ void store(float* out, Window l, bool failed) const {
     const int col = threadIdx.x;
     if (col >= order_) return;
-    float* to = out + l.offset + col * l.col_stride;
-    int top = 0;
+    const int first = col / kLanes * kLanes;
+    float* to = out + l.offset + first * l.row_stride + col * l.col_stride;
 #pragma unroll 1
-    for (; top < col / kLanes * kLanes; top += kStep) {
-#pragma unroll
-      for (int i = 0; i < kStep; ++i, to += l.row_stride) *to = 0;
-    }
-#pragma unroll 1
-    for (; top < order_; top += kStep) {
+    for (int top = first; top < order_; top += kStep) {
       const float* from = row_at(top) + min(col, top + kStep - 1);
       float values[kStep];
 #pragma unroll
       for (int i = 0; i < kStep; ++i) values[i] = from[i * pitch_at(top)];
+      if (top >= first + kLanes && top + kStep <= order_ && !failed) {
+#pragma unroll
+        for (int i = 0; i < kStep; ++i, to += l.row_stride) *to = values[i];
+        continue;
+      }
 #pragma unroll
       for (int i = 0; i < kStep; ++i, to += l.row_stride) {
         const float value = top + i < col ? 0.0f : failed ? NAN : values[i];
@@ -144,30 +155,35 @@ class PackedMatrix {
     }
   }
 
-  // Takes the products of all that lies to the left off this warp's rows, in the step's columns.
+  // Takes the products of all that lies to the left off the step's columns, and copies the step's
+  // diagonal block to the corner. Groups of 16 rows are dealt to all warps, from the bottom up.
   __device__ void take_off_known(int left) const {
-    const int lane = lane_index(), top = row_ - lane;
+    const int lane = lane_index(), bottom = chol::pieces(order_, kStep) * kStep;
+    const int tops[2] = {bottom - (warp_ + 1) * kWarpRows,
+                         bottom - (warp_ + warps_ + 1) * kWarpRows};
+    if (tops[0] + kWarpRows <= left) return;
     // A finished row stands in as the step's first, and its products are dropped.
     const float* rows[2];
     for (int i = 0; i < 2; ++i) {
-      rows[i] = row_at(max(top + i * kWarpRows + lane % kWarpRows, left)) + lane / kWarpRows * 4;
+      rows[i] = row_at(max(tops[i] + lane % kWarpRows, left)) + lane / kWarpRows * 4;
     }
     const float* others = row_at(left + lane % kStep) + lane / kStep % 2 * 4;
     float sums[2][4] = {};
-    if (top + kWarpRows > left) {
-      add_products<2>(sums, rows, others, left);
-    } else {
-      add_products<1>(sums + 1, rows + 1, others, left);
+    if (left > 0) {
+      tops[1] + kWarpRows > left ? add_products<2>(sums, rows, others, left)
+                                 : add_products<1>(sums, rows, others, left);
     }
 #pragma unroll
     for (int part = 0; part < 4; ++part) {
-      if (top + part * kStep < left) continue;
-      float* row = row_at(top + part * kStep + lane / kQuad);
-      float2& pair = *reinterpret_cast<float2*>(row + left + run_start());
-      pair = make_float2(pair.x - sums[part / 2][part % 2 * 2],
-                         pair.y - sums[part / 2][part % 2 * 2 + 1]);
+      const int top = tops[part / 2] + part % 2 * kStep;
+      if (top < left) continue;
+      float2& pair = *reinterpret_cast<float2*>(row_at(top + lane / kQuad) + left + run_start());
+      const float2 rest = make_float2(pair.x - sums[part / 2][part % 2 * 2],
+                                      pair.y - sums[part / 2][part % 2 * 2 + 1]);
+      if (left > 0) pair = rest;  // at first, other warps are still reading their pivots
+      if (top == left)
+        *reinterpret_cast<float2*>(memory_.corner[lane / kQuad] + run_start()) = rest;
     }
-    __syncwarp();
   }
 
   Memory& memory_;
@@ -175,7 +191,8 @@ class PackedMatrix {
   int row_;  // negative for a thread that has none
 };
 
-__global__ void __launch_bounds__(kLargestPacked, 4)
+// This caps the registers at 80, so that they hold as many matrices of 128 rows as shared memory.
+__global__ void __launch_bounds__(4 * kTile, 3)
     factor_packed(const __grid_constant__ Launch<PackedArguments> launch) {
   const PackedArguments& p = launch.arguments;
   const float* a = static_cast<float*>(launch.buffers[0]);
@@ -190,9 +207,11 @@ __global__ void __launch_bounds__(kLargestPacked, 4)
       p.factoring, chol::open_window(last_entry, p.batch, p.factoring.last_entry, matrix));
   PackedMatrix packed(shared_memory<PackedMatrix::Memory>(), p.factoring.order, matrix);
   packed.load(chol::open_input(a, out, p.batch, p.a, matrix));
+  const Window l = chol::open_window(out, p.batch, p.l, matrix);
+  packed.store_zeros(out, l);
   const int verdict = packed.factor(slack);
   if (threadIdx.x == 0) info[matrix] = chol::info_of(verdict);
-  packed.store(out, chol::open_window(out, p.batch, p.l, matrix), chol::has_failed(verdict));
+  packed.store(out, l, chol::has_failed(verdict));
 }
 
 }  // namespace mlx_cholesky::cuda::tuned
