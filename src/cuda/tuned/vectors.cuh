@@ -165,7 +165,7 @@ class VectorsTask {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           chol::read_row<4>(row, &diagonal(block, block).at[first + i][first]);
-          solved[i] = __shfl_sync(kAllLanes, values[0], first + i);
+          solved[i] = __shfl_sync(kAllLanes, values[0] + sums[0], first + i);
 #pragma unroll
           for (int k = 0; k < i; ++k) solved[i] = fmaf(-row[k], solved[k], solved[i]);
           solved[i] *= row[i];
@@ -174,9 +174,8 @@ class VectorsTask {
 #pragma unroll
         for (int ahead = 0; ahead < kBlocks; ++ahead) {
           chol::read_row<4>(row, &diagonal(min(block + ahead, kBlocks - 1), block).at[lane][first]);
-          float& total = ahead == 0 ? values[0] : sums[ahead];
 #pragma unroll
-          for (int k = 0; k < 4; ++k) total = fmaf(-row[k], solved[k], total);
+          for (int k = 0; k < 4; ++k) sums[ahead] = fmaf(-row[k], solved[k], sums[ahead]);
         }
       }
       if (group_ + 1 < p_.groups) {
