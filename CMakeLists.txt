@@ -44,6 +44,10 @@ target_include_directories(_ext SYSTEM PRIVATE "${MLX_INCLUDE_DIR}")
 target_compile_definitions(_ext PRIVATE MLX_CHOLESKY_BACKEND="${BACKEND}")
 target_compile_options(_ext PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${WARNING_FLAGS}>")
 target_link_libraries(_ext PRIVATE "${MLX_LIBRARY}")
+if(NOT APPLE)
+  # Parsing these is much of each file's time.
+  target_precompile_headers(_ext PRIVATE <mlx/ops.h> <mlx/primitives.h> <mlx/utils.h>)
+endif()
 
 if(BACKEND STREQUAL "metal")
   include(cmake/metal.cmake)

@@ -157,6 +157,8 @@ class TestCudaMlx:
         options = [
             f"build-dir={tmp_path / 'build'}",
             "cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=1",
+            # Quicker, and stricter: no reference to a missing symbol is optimized away.
+            "cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0",
         ]
         env.install(source, *(f"--config-settings={o}" for o in options))
         commands = (tmp_path / "build" / "compile_commands.json").read_text()
