@@ -5,11 +5,24 @@ compute-sanitizer --error-exitcode 1 --tool racecheck python tests/sanitize.py
 """
 
 import argparse
+import os
+from unittest import mock
 
 import mlx.core as mx
+import numpy as np
 
-from matrices import embedded, gaussian, only_triangle, positive_definite
-from mlx_cholesky import _checks, _ext, _plans
+from matrices import (
+    ONE_SOLVE,
+    backward_error,
+    embedded,
+    gaussian,
+    only_triangle,
+    positive_definite,
+    to_mlx,
+    triangular,
+)
+from mlx_cholesky import _checks, _ext, _plans, solve_triangular
+from mlx_cholesky._cases import cases
 from operations import OPERATIONS, apply, verify
 
 
@@ -20,6 +33,17 @@ def run_with_odd_strides(case):
     verify(case.operation, apply(case.operation, *views, upper=True), a, b, upper=True)
 
 
+def run_narrow_strips():
+    """Trailing updates, with and without overlap, and products of floats too wide for halves."""
+    tuning = "panel_strip=256,split_depth=128,least_split_work=0,most_vectors=0"
+    with mock.patch.dict(os.environ, MLX_CHOLESKY_TUNING=tuning):
+        for case in cases("1x642 2x577 solve_triangular:449/70 cholesky_inv:449"):
+            run_with_odd_strides(case)
+        units = np.exp2(np.arange(449, dtype=np.float32) % 7 * 9)
+        a, b = triangular(449) * units, gaussian(449, 70)
+        assert backward_error(a, solve_triangular(to_mlx(a), to_mlx(b)), b) < ONE_SOLVE
+
+
 def run_target(target):
     with _plans.using(target), _plans.launches() as launched:
         for check in _checks.all_checks(target):
@@ -27,6 +51,8 @@ def run_target(target):
             assert check.error() <= _checks.TOLERANCE
             if check.case.operation in OPERATIONS and check.case.n < 500:
                 run_with_odd_strides(check.case)
+        if target != "metal":
+            run_narrow_strips()
     assert launched >= set(_ext.kernels(target))
 
 

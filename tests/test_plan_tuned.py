@@ -19,10 +19,26 @@ def scratch(text, target):
 
 
 def test_a_strip_is_one_panel_and_one_product(target):
-    strips = ["factor_panel", "product"] * 3
-    assert names("10240", target) == ["tuned_pivots", *strips, "factor_panel", "cholesky_fixup"]
+    strips = ["factor_panel", "product"] * 6
+    assert names("16384", target) == ["tuned_pivots", *strips, "factor_panel", "cholesky_fixup"]
     strip = ["tuned_split", "solve_panel", "product"]
     assert names("solve_triangular:10000/5000", target) == (strip * 5)[:-1]
+
+
+def spared(text, target):
+    """The multiprocessors that each trailing update leaves free."""
+    plan = dispatches(Case.parse(text), target)
+    return [132 - d.grid[0] for d in plan if d.kernel.endswith("_product")]
+
+
+def test_updates_leave_room_for_the_next_panel_of_a_single_matrix(target, monkeypatch):
+    for n in (4097, 6144, 8192, 12288):
+        assert all(0 < count < 132 for count in spared(f"{n}", target))
+    # Until half of a large matrix is done, the scratch has no room for a second strip.
+    assert [count > 0 for count in spared("32768", target)] == [False] * 8 + [True] * 6
+    assert not any(spared("2x8192", target))
+    monkeypatch.setenv("MLX_CHOLESKY_TUNING", "overlap_percent=0")
+    assert not any(spared("8192", target))
 
 
 def test_a_batch_of_middling_matrices_is_one_dispatch_without_scratch(target):
@@ -50,7 +66,7 @@ def test_a_long_sum_with_a_small_result_stays_on_the_portable_kernels(target):
     assert all(dispatch.kernel.startswith("cholesky_") for dispatch in product.dispatches)
 
 
-@pytest.mark.parametrize("n", [8192, 47_000])
+@pytest.mark.parametrize("n", [8192, 12288, 47_000])
 def test_large_problems_need_few_strips_of_scratch_and_waste_little(target, n):
     for text, strips, least_work in [
         (f"{n}", 1, n**3 / 6),

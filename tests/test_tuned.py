@@ -28,6 +28,7 @@ from mlx_cholesky import (
     cholesky,
     cholesky_ex,
     cholesky_inv,
+    cholesky_jitter,
     cholesky_solve,
     solve_triangular,
     tri_inv,
@@ -62,6 +63,15 @@ def test_a_solve_with_rows_and_columns_in_their_own_units(n, band, upper):
     a = units(n, 1)[:, None] * (lower.T if upper else lower) * units(n)
     b = units(n, 1)[:, None] * gaussian(n, 140)
     assert backward_error(a, solve_triangular(to_mlx(a), to_mlx(b), upper=upper), b) < ONE_SOLVE
+
+
+@pytest.mark.parametrize("span", [14, 20, 24, 26, 28, 30, 34, 40])
+def test_a_solve_with_units_near_the_limit_of_the_halves(span):
+    """One entry of each slab's row is 2^span times the rest, and meets one that is as much less."""
+    n = 2700
+    scale = np.where(np.arange(n) % 64 == 7, 2.0**span, 1).astype(np.float32)
+    a, b = triangular(n) * scale, gaussian(n, 140)
+    assert backward_error(a, solve_triangular(to_mlx(a), to_mlx(b)), b) < ONE_SOLVE
 
 
 @pytest.mark.parametrize("n", [200, 1500])
@@ -103,6 +113,37 @@ def test_many_narrow_strips(monkeypatch, name, n, columns, upper):
 
 
 @either_triangle
+@pytest.mark.parametrize("n, strip", [(513, 256), (705, 128), (1474, 256), (3000, 512)])
+def test_a_panel_beside_an_update_gives_the_bits_of_one_after_it(monkeypatch, n, strip, upper):
+    a = to_mlx(only_triangle(positive_definite(n), upper)) * 1
+    # One of these has the width that overlapping strips are given.
+    after = []
+    for width in {strip, max(128, strip // 2)}:
+        monkeypatch.setenv("MLX_CHOLESKY_TUNING", f"panel_strip={width},overlap_percent=0")
+        after.append(np.array(cholesky(a, upper)))
+        assert factor_residual(after[-1], positive_definite(n), upper) < WELL_CONDITIONED
+    for multiprocessors, percent in [(132, 100), (132, 1), (132, 10**6), (3, 100), (999, 100)]:
+        tuning = f"panel_strip={strip},multiprocessors={multiprocessors},overlap_percent={percent}"
+        monkeypatch.setenv("MLX_CHOLESKY_TUNING", tuning)
+        factors = [cholesky(a, upper) for _ in range(4)]
+        mx.eval(factors)
+        assert any(all(same_bits(factor, each) for factor in factors) for each in after)
+
+
+@pytest.mark.parametrize("bad", [5, 130, 700, 1399])
+def test_a_failure_passes_through_overlapping_strips(monkeypatch, bad):
+    monkeypatch.setenv("MLX_CHOLESKY_TUNING", "panel_strip=256")
+    a = positive_definite(1400).copy()
+    a[bad, bad] = -1
+    factor, info = cholesky_ex(to_mlx(a))
+    assert info.item() == bad + 1
+    np.testing.assert_array_equal(np.array(factor), only_triangle(a * np.nan, False, 0))
+    factor, added = cholesky_jitter(to_mlx(a), jitter=0.5)
+    assert added.item() == 5
+    assert factor_residual(factor, a + 5 * np.eye(1400)) < WELL_CONDITIONED
+
+
+@either_triangle
 def test_every_size_that_one_thread_block_factors(monkeypatch, upper):
     monkeypatch.setenv("MLX_CHOLESKY_TUNING", "multiprocessors=3")
     for n in range(65, 162):
@@ -132,7 +173,9 @@ def test_a_solution_that_is_not_a_number_holds_up_no_flag(columns):
     assert np.isfinite(x[:, 1:]).all()
 
 
-def test_streams_that_compete_for_the_card_give_the_same_bits():
+@pytest.mark.parametrize("tuning", ["", "panel_strip=512"])
+def test_streams_that_compete_for_the_card_give_the_same_bits(monkeypatch, tuning):
+    monkeypatch.setenv("MLX_CHOLESKY_TUNING", tuning)
     a, b = to_mlx(positive_definite(3000)) * 1, to_mlx(gaussian(3000, 200)) * 1
     mx.eval(a, b)
 

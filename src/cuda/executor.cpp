@@ -55,6 +55,7 @@ std::vector<plan::Tuning> tunings(mx::Stream stream) {
     plan::Tuning& tuning = offered.emplace_back(plan::tuning_for(target));
     tuning.multiprocessors = card.multiprocessors();
     tuning.left_looking_groups = 4 * card.multiprocessors();
+    if (!card.starts_early(target)) tuning.overlap_percent = 0;
   }
   return offered;
 }

@@ -1,5 +1,6 @@
 #include "cuda/launch.h"
 
+#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -13,11 +14,16 @@ std::map<std::string_view, const void*>& functions() {
 }
 
 // A build has no code for some devices, and asking for it leaves an error behind.
-bool can_run(std::string_view name) {
+std::optional<cudaFuncAttributes> attributes_of(std::string_view name) {
   cudaFuncAttributes attributes{};
-  if (cudaFuncGetAttributes(&attributes, functions().at(name)) == cudaSuccess) return true;
+  if (cudaFuncGetAttributes(&attributes, functions().at(name)) == cudaSuccess) return attributes;
   cudaGetLastError();
-  return false;
+  return std::nullopt;
+}
+
+// Code that was compiled for an older device would not wait for the last launch.
+bool may_start_early(const cudaFuncAttributes& attributes) {
+  return attributes.ptxVersion >= 90;
 }
 
 }  // namespace
@@ -32,7 +38,9 @@ Card::Card(int device) : targets_{plan::Target::kMetal} {
   check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device));
   check(cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, device));
   check(cudaDeviceGetAttribute(&shared_bytes_, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
-  if (major < 8 || !can_run("tuned_split")) return;
+  const auto tuned = major < 8 ? std::nullopt : attributes_of("tuned_split");
+  if (!tuned) return;
+  ampere_starts_early_ = may_start_early(*tuned);
   targets_.push_back(plan::Target::kAmpere);
   if (major == 9 && minor == 0) targets_.push_back(plan::Target::kHopper);
 }
@@ -56,8 +64,7 @@ const Function& Card::function_of(const plan::Kernel& kernel) {
     check(cudaFuncSetAttribute(function.symbol, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                shared_bytes_ - static_cast<int>(attributes.sharedSizeBytes)));
   }
-  // Code that was compiled for an older device would not wait.
-  function.starts_early = attributes.ptxVersion >= 90;
+  function.starts_early = may_start_early(attributes);
   return loaded_.emplace(&kernel, function).first->second;
 }
 

@@ -45,6 +45,11 @@ class Card {
   // Those that this device and build can run, the fastest last.
   const std::vector<plan::Target>& targets() const { return targets_; }
 
+  // Whether the target's kernels can start before the last launch ends.
+  bool starts_early(plan::Target target) const {
+    return target == plan::Target::kHopper || ampere_starts_early_;
+  }
+
   // Loads the kernel at its first use, and lets it take as much shared memory as the device gives.
   const Function& function_of(const plan::Kernel& kernel);
 
@@ -53,6 +58,7 @@ class Card {
  private:
   int multiprocessors_ = 0;
   int shared_bytes_ = 0;
+  bool ampere_starts_early_ = false;
   std::vector<plan::Target> targets_;
   std::mutex mutex_;
   std::map<const plan::Kernel*, Function> loaded_;

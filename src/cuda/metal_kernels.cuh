@@ -66,12 +66,19 @@ __device__ inline metal_uint3 group_index() {
   return {blockIdx.x, blockIdx.y, blockIdx.z};
 }
 
-// Every kernel starts with this. It lets the next launch get ready while this one runs.
+// The next launch may start once every thread block of this one has said so, and there is room.
+__device__ inline void admit_next_launch() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Every kernel starts with this, but for a panel that runs beside a trailing update.
 __device__ inline void await_previous_launch() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
+  admit_next_launch();
 }
 
 }  // namespace mlx_cholesky::cuda

@@ -35,6 +35,7 @@ constexpr Setting kSettings[] = {
     {"left_looking_groups", &Tuning::left_looking_groups, 0, kAny, 1, false},
     {"multiprocessors", &Tuning::multiprocessors, 1, kWidest, 1, true},
     {"panel_strip", &Tuning::panel_strip, 2 * chol::kTile, kWidest, 2 * chol::kTile, true},
+    {"overlap_percent", &Tuning::overlap_percent, 0, kAny, 1, true},
     {"split_depth", &Tuning::split_depth, chol::kTile, kWidest, chol::kTile, true},
     {"least_split_work", &Tuning::least_split_work, 0, kAny, 1, true},
     {"most_packed", &Tuning::most_packed, 0, tuned::kLargestPacked, 1, true},
@@ -86,7 +87,8 @@ Target target_named(std::string_view text) {
 }
 
 Tuning tuning_for(Target target) {
-  return {.target = target};
+  // Hopper's update is the faster, beside much the same panel.
+  return {.target = target, .overlap_percent = target == Target::kHopper ? 120 : 70};
 }
 
 std::vector<std::pair<std::string, int>> settings_of(const Tuning& tuning) {

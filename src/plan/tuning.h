@@ -28,6 +28,9 @@ struct Tuning {
   int multiprocessors = 132;
   // A strip is deep enough to hide the trailing update's traffic to the output.
   int panel_strip = 2048;
+  // A panel runs beside the last strip's update. They share the multiprocessors as if a term of the
+  // panel took this percentage of the time of one of the update. With zero, the panel waits.
+  int overlap_percent = 0;
   // Columns of a product that are split into halves at a time, which bounds the scratch memory.
   int split_depth = 2048;
   // With fewer multiply-adds than this, the launch that splits costs more than tensor cores save.

@@ -7,7 +7,7 @@
 
 namespace mlx_cholesky::cuda::tuned {
 
-__global__ void __launch_bounds__(kProductThreads, 1)
+__global__ void __launch_bounds__(ProductTask<Ampere>::kShape.threads, 1)
     ampere_product(const __grid_constant__ Launch<ProductArguments> launch) {
   multiply_tiles<Ampere>(launch);
 }

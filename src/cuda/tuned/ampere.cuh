@@ -43,13 +43,19 @@ struct Ampere {
   static __device__ void fence_global() {}
   static __device__ void fence_shared() {}
 
-  // product = A B^T for this warp's rows of A.
-  template <Format Of, int Held>
-  static __device__ void multiply(float (&product)[Held], Halves& a, Halves* b) {
+  // The product's feeding warps start with the one, and its workers with the other.
+  static __device__ void give_registers() {}
+  static __device__ void take_registers() {}
+
+  // product = A B^T for this warp's rows of A. `meanwhile` is work that needs no tensor core.
+  template <Format Of, int Held, typename Callback = Nothing>
+  static __device__ void multiply(float (&product)[Held], Halves& a, Halves* b,
+                                  Callback meanwhile = {}) {
+    meanwhile();
     const unsigned lane = threadIdx.x % kLanes;
     const int row = threadIdx.x / kLanes % kWorkerWarps * kWarpRows + lane % kWarpRows;
     const auto mma = [](float* d, const uint32_t* left, const uint32_t* right) {
-      Of == Format::kFp16 ? mma_fp16(d, left, right) : mma_tf32(d, left, right);
+      Of == Format::kTf32 ? mma_tf32(d, left, right) : mma_fp16(d, left, right);
     };
     constexpr int kQuarters = kChunks / 2;
     uint32_t a_high[kQuarters][4], a_low[kQuarters][4];
@@ -71,7 +77,7 @@ struct Ampere {
         mma(small, a_high[k], both + 2);
       }
 #pragma unroll
-      for (int i = 0; i < 4; ++i) product[j + i] = large[i] + small[i];
+      for (int i = 0; i < 4; ++i) product[j + i] = fmaf(small[i], 1 / kLowScale<Of>, large[i]);
     }
   }
 };

@@ -16,6 +16,10 @@
 // A diagonal tile passes to those under it as a divisor, through the scratch. Its left half goes
 // ahead, so that substitution starts while the right half is still being factored.
 //
+// The trailing update of the last strip may still be running. A tile of A is then read once its
+// flag is up. All of that update's thread blocks have started before any of these, and wait for
+// none.
+//
 // A failed pivot leaves NaN, which spreads to every later diagonal tile. The last one writes info.
 #pragma once
 
@@ -105,8 +109,8 @@ class FactorTask {
 
   __device__ void work() {
     float left[kHeld], diagonal[kHeld];
-    if (has_left()) read_held(left, a_at(col_));
-    if (has_diagonal()) read_held(diagonal, a_at(row_));
+    if (has_left()) read_updated(left, col_);
+    if (has_diagonal()) read_updated(diagonal, row_);
     for (int turn = 0; turn < terms(); ++turn) {
       memory_.ring.take(turn);
       Halves* halves = memory_.stages[turn % 2].halves;
@@ -172,6 +176,13 @@ class FactorTask {
            (static_cast<long>(matrix_) * p_.tiles + row_) * kTile + run_row(run);
   }
 
+  __device__ void read_updated(float (&held)[kHeld], int col) const {
+    if (p_.updated.cols > 0) {
+      await(flag_of(scratch(), p_.updated, row_ - p_.first, col - p_.first), kWorkerWarps);
+    }
+    read_held(held, a_at(col));
+  }
+
   __device__ void copy_slab() {
     Gpu::wait(memory_.slab_is_split, 0);
     uint4* to = reinterpret_cast<uint4*>(slab_of(row_, col_));
@@ -192,7 +203,7 @@ class FactorTask {
                       (half + 1) * kBlock);
     }
     float squares[2];
-    split_tile<false>(slab, x, kTile, squares);
+    split_tile<Format::kFp16>(slab, x, kTile, squares);
     for (int run = 0; run < 2; ++run) {
       pivots[run] -= squares[run];
       // A row's tiles finish in order, so these additions do too, and their bits never vary.
@@ -268,13 +279,16 @@ __global__ void __launch_bounds__(kPanelThreads, Gpu::kResidentPanels)
     mbarrier_init(memory.slab_is_split, chol::kTileThreads);
     memory.ring.init(kWorkerWarps);
   }
-  await_previous_launch();
+  const bool is_beside_update = launch.arguments.updated.cols > 0;
+  is_beside_update ? admit_next_launch() : await_previous_launch();
   int* tickets = static_cast<int*>(launch.buffers[4]) + launch.arguments.tickets;
   if (threadIdx.x == 0) memory.ticket = atomicAdd(tickets, 1);
   __syncthreads();
   FactorTask<Gpu> task(launch, memory);
   if (task.is_settled()) return;
   warp_index() == kWorkerWarps ? task.feed() : task.work();
+  // The next launch waits only for this one, which must therefore outlast the update.
+  if (is_beside_update && memory.ticket == gridDim.x - 1) await_previous_launch();
 }
 
 }  // namespace mlx_cholesky::cuda::tuned

@@ -8,7 +8,7 @@
 namespace mlx_cholesky::cuda::tuned {
 
 __global__ void __cluster_dims__(ProductTask<Hopper>::kCluster)
-    __launch_bounds__(kProductThreads, 1)
+    __launch_bounds__(ProductTask<Hopper>::kShape.threads, 1)
         hopper_product(const __grid_constant__ Launch<ProductArguments> launch) {
   multiply_tiles<Hopper>(launch);
 }

@@ -27,7 +27,7 @@ namespace mlx_cholesky::cuda::tuned {
 // nor B is negated or transposed.
 template <Format Of, bool Accumulate>
 __device__ void wgmma(float (&d)[32], uint64_t a, uint64_t b) {
-  if constexpr (Of == Format::kFp16) {
+  if constexpr (Of != Format::kTf32) {
     WGMMA("m64n64k16.f32.f16.f16", "{" FIRST_32 "}, %32, %33, %34, 1, 1, 0, 0", ACC32(0));
   } else {
     WGMMA("m64n64k8.f32.tf32.tf32", "{" FIRST_32 "}, %32, %33, %34, 1, 1", ACC32(0));
@@ -36,7 +36,7 @@ __device__ void wgmma(float (&d)[32], uint64_t a, uint64_t b) {
 
 template <Format Of, bool Accumulate>
 __device__ void wgmma(float (&d)[64], uint64_t a, uint64_t b) {
-  if constexpr (Of == Format::kFp16) {
+  if constexpr (Of != Format::kTf32) {
     WGMMA("m64n128k16.f32.f16.f16", "{" FIRST_64 "}, %64, %65, %66, 1, 1, 0, 0", ACC32(0),
           ACC32(32));
   } else {
@@ -131,20 +131,39 @@ struct Hopper {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }
 
-  template <Format Of, int Held>
-  static __device__ void multiply(float (&product)[Held], Halves& a, Halves* b) {
+  // A wide product needs more registers than an even share, so the feeding warps give up theirs.
+  static __device__ void give_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 56;"); }
+  static __device__ void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 224;"); }
+
+  template <Format Of, int Held, typename Callback = Nothing>
+  static __device__ void multiply(float (&product)[Held], Halves& a, Halves* b,
+                                  Callback meanwhile = {}) {
+    constexpr bool kIsWide = Of == Format::kWideFp16;
+    float apart[Held];
+    float (&small)[Held] = kIsWide ? apart : product;
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-    wgmma<Of, false>(product, descriptor(a, kLow, 3), descriptor(*b, kHigh, 3));
-#pragma unroll
-    for (int i = 1; i < 12; ++i) {
-      wgmma<Of, true>(product, descriptor(a, i / 4 == 0 ? kLow : kHigh, 3 - i % 4),
-                      descriptor(*b, i / 4 == 1 ? kLow : kHigh, 3 - i % 4));
-    }
+    add_term<Of, false>(small, a, kLow, *b, kHigh);
+    add_term<Of, true>(small, a, kHigh, *b, kLow);
+    add_term<Of, !kIsWide>(product, a, kHigh, *b, kHigh);
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    meanwhile();
     asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-    // Keeps the compiler from reading the registers before the wait.
+    pin(product);
+    if constexpr (kIsWide) {
+      pin(small);
 #pragma unroll
-    for (float& entry : product) asm volatile("" : "+f"(entry)::"memory");
+      for (int i = 0; i < Held; ++i) product[i] = fmaf(small[i], 1 / kLowScale<Of>, product[i]);
+    }
+  }
+
+ private:
+  template <Format Of, bool Accumulate, int Held>
+  static __device__ void add_term(float (&d)[Held], Halves& a, Half of_a, Halves& b, Half of_b) {
+    wgmma<Of, Accumulate>(d, descriptor(a, of_a, 3), descriptor(b, of_b, 3));
+#pragma unroll
+    for (int quarter = 2; quarter >= 0; --quarter) {
+      wgmma<Of, true>(d, descriptor(a, of_a, quarter), descriptor(b, of_b, quarter));
+    }
   }
 };
 

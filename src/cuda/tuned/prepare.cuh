@@ -37,8 +37,8 @@ __global__ void __launch_bounds__(chol::kTileThreads, 8)
   load_tile(tile, chol::corner(operand, row * kTile, col * kTile));
   __syncthreads();
   float squares[2];
-  split_tile<true>(*slab_at(scratch, slabs, matrix, row, col), tile, min(band.cols, kTile),
-                   squares);
+  split_tile<Format::kWideFp16>(*slab_at(scratch, slabs, matrix, row, col), tile,
+                                min(band.cols, kTile), squares);
 }
 
 // Copies A's diagonal into float64, padded to whole tiles.

@@ -3,9 +3,12 @@
 // A long product takes several launches, last columns first. The first with anything to add to a
 // tile reads S, and later ones read C. Only the last mirrors the tile.
 //
-// Thread blocks stay on their multiprocessors and take tiles in turn. The last warp feeds a ring,
-// and two groups of four take 64 rows each. While one adds up a slab's product, the other has the
-// tensor cores.
+// Thread blocks stay on their multiprocessors and take tiles in turn. Two groups of four warps take
+// 64 rows each, and the next warp feeds a ring. While one group adds up a slab's product, the other
+// has the tensor cores.
+//
+// A factorization's next panel may run on the multiprocessors that this launch leaves free. Its
+// columns then go first, and each of their tiles raises a flag.
 #pragma once
 
 #include "cuda/tuned/ring.cuh"
@@ -33,7 +36,7 @@ class ProductTask {
     matrix_ = index / p_.tasks;
     const int task = index % p_.tasks, rows = chol::pieces(p_.c.rows, kRows);
     const chol::Place place = p_.lower_tiles_only
-                                  ? chol::lower_tile(task / 2, rows)
+                                  ? lower_square(task / 2, rows)
                                   : chol::any_tile(task, rows, chol::pieces(p_.c.cols, kCols));
     const int top = place.row * kRows;
     top_ = top + blockIdx.x % kCluster * kTallTile;
@@ -71,24 +74,57 @@ class ProductTask {
   }
 
   __device__ void work(Memory& memory, unsigned& turn, int group) const {
+    Held sum = {};
+    p_.is_trailing ? add_strip(sum, memory, turn, group) : add_wide_slabs(sum, memory, turn, group);
     const int top = top_ + group * kTile;
+    store(sum, top);
+    if (left_ < p_.updated.cols * kTile && top < p_.c.rows) raise_flags(top);
+  }
+
+ private:
+  using Held = float[kBSlabs * kHeld];
+
+  // A factor's strip has an even number of slabs. Each is added up while the next is multiplied.
+  __device__ void add_strip(Held& sum, Memory& memory, unsigned& turn, int group) const {
+    const auto add_last = [&](const Held& product) {
+      const Scales* scales = memory.ring.scales(turn - 1);
+      add_unscaled(sum, 1, product, scales[group], scales + kASlabs);
+      pin(sum);
+    };
+    const auto multiply = [&](Held& product, auto meanwhile) {
+      memory.ring.take(turn);
+      Halves* halves = memory.stages[turn % kStages];
+      Gpu::template multiply<Format::kFp16>(product, halves[group], halves + kASlabs, meanwhile);
+      memory.ring.release(turn++);
+    };
+    Held even, odd;
+    multiply(even, Nothing{});
+    for (int left = p_.last - 2;; left -= 2) {
+      multiply(odd, [&] { add_last(even); });
+      if (left == 0) break;
+      multiply(even, [&] { add_last(odd); });
+    }
+    add_last(odd);
+  }
+
+  __device__ void add_wide_slabs(Held& sum, Memory& memory, unsigned& turn, int group) const {
     const bool is_gram = has_one_operand();
-    float sum[kBSlabs * kHeld] = {}, other[kBSlabs * kHeld];
     for (int k = min(last_, p_.last) - 1; k >= max(first_, p_.first); --k, ++turn) {
       memory.ring.take(turn);
       Halves* halves = memory.stages[turn % kStages];
       const Scales* scales = memory.ring.scales(turn);
       if (is_gram || halves_suffice<kASlabs, kBSlabs>(scales)) {
-        Gpu::template multiply<Format::kFp16>(other, halves[group], halves + kASlabs);
+        Held product;
+        Gpu::template multiply<Format::kWideFp16>(product, halves[group], halves + kASlabs);
         memory.ring.release(turn);
-        add_unscaled(sum, 1, other, scales[group], scales + kASlabs);
+        add_unscaled(sum, 1, product, scales[group], scales + kASlabs);
         continue;
       }
       // In each group, two warps load a tile of A, and two one of B if there is one for it.
       const bool loads_a = block_left() == 0;
       const int slab = loads_a ? group : kASlabs + group;
       const Window mine = chol::corner(open(loads_a ? 0 : 1, loads_a ? p_.a : p_.b),
-                                       loads_a ? top : left_ + group * kTile, k * kTile);
+                                       (loads_a ? top_ : left_) + group * kTile, k * kTile);
       for (int left = -kTile; k > 0 && left < kBlock; left += kBlock) {
         prefetch_block(chol::corner(mine, block_top(), left));
       }
@@ -97,13 +133,49 @@ class ProductTask {
           slab < kASlabs + kBSlabs ? halves + slab : nullptr, mine);
       memory.ring.release(turn);
     }
-    read_held(other, chol::corner(addend(), top, left_));
-#pragma unroll
-    for (int i = 0; i < kBSlabs * kHeld; ++i) sum[i] = fmaf(p_.sign, sum[i], other[i]);
-    write_held(out(), chol::corner(result(), top, left_), sum, p_.mirrored && first_ >= p_.first);
   }
 
- private:
+  __device__ void store(Held& sum, int top) const {
+#pragma unroll
+    for (float& entry : sum) entry *= p_.sign;
+    const Window s = chol::corner(addend(), top, left_), c = chol::corner(result(), top, left_);
+    const bool mirrors = p_.mirrored && first_ >= p_.first;
+    if (!mirrors && is_same(s, c) && add_held(out(), c, sum)) return;
+    Held other;
+    read_held(other, s);
+#pragma unroll
+    for (int i = 0; i < kBSlabs * kHeld; ++i) sum[i] += other[i];
+    write_held(out(), c, sum, mirrors);
+  }
+
+  __device__ void raise_flags(int top) const {
+    __syncwarp();
+    const int col = left_ / kTile + lane_index();
+    if (lane_index() < kBSlabs && col < p_.updated.cols) {
+      add_release(flag_of(buffers_[5], p_.updated, top / kTile, col), 1);
+    }
+  }
+
+  // The panel's columns go in narrow bands, so that it can start soon.
+  __device__ chol::Place lower_square(int index, int rows) const {
+    constexpr int kBand = 512 / kRows;
+    int left = 0, cols = rows;
+    for (; left * kRows < p_.updated.cols * kTile; left += cols, cols = rows - left) {
+      cols = min(int{kBand}, cols);
+      const int count = (rows - left) * cols - chol::triangle_number(cols - 1);
+      if (index < count) break;
+      index -= count;
+    }
+    const chol::Place place = chol::lower_tile(index, cols);
+    return {left + place.row, left + place.col};
+  }
+
+  // Whether two windows that have entries show the same ones, as far as both reach.
+  static __device__ bool is_same(const Window& a, const Window& b) {
+    return a.rows > 0 && a.base + a.offset == b.base + b.offset && a.row_stride == b.row_stride &&
+           a.col_stride == b.col_stride && a.below == b.below && a.above == b.above;
+  }
+
   static __device__ int first_column(const View& view, int top) {
     return view.below ? 0 : top + view.diagonal;
   }
@@ -122,11 +194,7 @@ class ProductTask {
   __device__ Window addend() const { return last_ <= p_.last ? open(2, p_.s) : result(); }
 
   // What halves lose of A A^T, or of its first columns, is tiny beside its diagonal in any units.
-  __device__ bool has_one_operand() const {
-    const Window a = open(0, p_.a), b = open(1, p_.b);
-    return a.base + a.offset == b.base + b.offset && a.row_stride == b.row_stride &&
-           a.col_stride == b.col_stride && a.below == b.below && a.above == b.above;
-  }
+  __device__ bool has_one_operand() const { return is_same(open(0, p_.a), open(1, p_.b)); }
 
   const ProductArguments& p_;
   void* const* buffers_;
@@ -145,15 +213,17 @@ __device__ void multiply_tiles(const Launch<ProductArguments>& launch) {
   // A task is kilobytes of the result, so memory runs out long before this overflows.
   const auto tasks = static_cast<unsigned>(launch.arguments.batch.count * launch.arguments.tasks);
   const unsigned first = blockIdx.x / Task::kCluster, stride = gridDim.x / Task::kCluster;
-  const int group = warp_index() / kWorkerWarps;
+  const int warp = warp_index(), group = warp / kWorkerWarps;
   unsigned turn = 0;
   if (group == Task::kASlabs) {
-    for (unsigned index = first; index < tasks; index += stride) {
+    Gpu::give_registers();
+    for (unsigned index = first; index < tasks && warp % kWorkerWarps == 0; index += stride) {
       const Task task(launch, index);
       if (!task.is_idle()) task.feed(memory, turn);
     }
     Gpu::finish_feeding();
   } else {
+    Gpu::take_registers();
     for (unsigned index = first; index < tasks; index += stride) {
       const Task task(launch, index);
       if (!task.is_idle()) task.work(memory, turn, group);

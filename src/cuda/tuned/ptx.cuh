@@ -16,6 +16,13 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// Keeps the compiler from moving a use of these registers past the instructions around this.
+template <int Count>
+__device__ void pin(float (&registers)[Count]) {
+#pragma unroll
+  for (float& each : registers) asm volatile("" : "+f"(each)::"memory");
+}
+
 // Barriers for some of a thread block's warps. Number 0 is that of __syncthreads.
 template <int Number, int Threads>
 __device__ void barrier_wait() {
@@ -74,9 +81,20 @@ __device__ inline void prefetch(const float* global) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(global)));
 }
 
+// From compute capability 9.0 on. The L2 cache does the sums, so nothing waits for a load.
+__device__ inline void add_pair(float* global, float x, float y) {
+  asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(__cvta_generic_to_global(global)),
+               "f"(x), "f"(y)
+               : "memory");
+}
+
 // Words that pass between thread blocks.
 __device__ inline void store_release(int* flag, int value) {
   asm volatile("st.release.gpu.b32 [%0], %1;" ::"l"(flag), "r"(value) : "memory");
+}
+
+__device__ inline void add_release(int* flag, int value) {
+  asm volatile("red.release.gpu.add.s32 [%0], %1;" ::"l"(flag), "r"(value) : "memory");
 }
 
 __device__ inline int load_acquire(const int* flag) {

@@ -83,6 +83,11 @@ __device__ inline int await(const int* flag, int least) {
   return value;
 }
 
+// Counts the warps that have stored their rows of this tile of a trailing update.
+__device__ inline int* flag_of(void* scratch, const Updated& updated, int row, int col) {
+  return static_cast<int*>(scratch) + updated.first + static_cast<long>(row) * updated.cols + col;
+}
+
 // Once a panel's workers have called `hand_over`, its feeding warp can publish what they wrote. The
 // fence that this takes then stalls no worker.
 template <int Barrier>

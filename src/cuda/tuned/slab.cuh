@@ -4,9 +4,13 @@
 // Tensor cores truncate as they add. So they sum only one slab at a time, small terms first, and
 // the slabs are unscaled and added up in ordinary float32.
 //
-// An entry under 2^-17 of its row's largest loses bits. That matters only if the other operand is
-// large just where this one is small, as when variables have very different units. Each slab says
-// whether its rows rule that out, and a pair that does not is multiplied from the floats instead.
+// An entry under 2^-17 of its row's largest loses bits, which in a factorization is tiny beside the
+// diagonal. Other products take wide slabs, whose low halves are 2^11 times their value. That moves
+// the limit to 2^-28, and costs a multiplication between the small terms and the large.
+//
+// Past the limit, the loss matters only if the other operand is large just where this one is small,
+// as when variables have very different units. Each wide slab says whether its rows rule that out,
+// and a pair that does not is multiplied from the floats instead.
 #pragma once
 
 #include <cuda_fp16.h>
@@ -19,7 +23,11 @@ namespace mlx_cholesky::cuda::tuned {
 inline constexpr int kChunks = kTile / 8;
 inline constexpr int kGroupChunks = 2 * 8 * kChunks;
 enum Half { kHigh, kLow };
-enum class Format { kFp16, kTf32 };
+enum class Format { kFp16, kWideFp16, kTf32 };
+
+// What the low halves are multiplied by.
+template <Format Of>
+inline constexpr float kLowScale = Of == Format::kWideFp16 ? 0x1p11f : 1.0f;
 
 // Groups of 8 rows in wgmma's 128-byte swizzle, which spreads a column of chunks over the banks.
 // The groups of one half are evenly spaced, also from one slab to the next.
@@ -61,13 +69,15 @@ __device__ T across_quad(T value, Combine combine) {
   return combine(value, __shfl_xor_sync(kAllLanes, value, 2));
 }
 
-__device__ inline void split_chunk(Halves& halves, int row, int chunk, const float* scaled) {
+template <Format Of>
+__device__ void split_chunk(Halves& halves, int row, int chunk, const float* scaled) {
   uint32_t high[4], low[4];
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const float x = scaled[2 * i], y = scaled[2 * i + 1];
     const __half2 rounded = __floats2half2_rn(x, y);
-    const __half2 rest = __floats2half2_rn(x - __low2float(rounded), y - __high2float(rounded));
+    const __half2 rest = __floats2half2_rn((x - __low2float(rounded)) * kLowScale<Of>,
+                                           (y - __high2float(rounded)) * kLowScale<Of>);
     memcpy(&high[i], &rounded, sizeof(uint32_t));
     memcpy(&low[i], &rest, sizeof(uint32_t));
   }
@@ -76,11 +86,14 @@ __device__ inline void split_chunk(Halves& halves, int row, int chunk, const flo
 }
 
 // Each warp splits its own rows of a tile, whose columns from `cols` on are zero. Gives the sums of
-// squares of the quad's two rows. Traits are left out of a slab that meets only its own matrix.
-template <bool WithTraits>
+// squares of the quad's two rows.
+template <Format Of>
 __device__ void split_tile(Slab& slab, const Tile& tile, int cols, float (&squares)[2]) {
   constexpr int kTopExponent = 14, kBias = 127, kMantissaBits = 23;
-  constexpr float kLeastWhole = 0x1p-2f, kLeastLarge = 0x1p6f;
+  // After scaling: the least entry that keeps its bits, and the least of which two make as large a
+  // term as that entry does with a row's largest.
+  constexpr float kLeastWhole = 0x1p-13f, kLeastLarge = 0x1p1f;
+  constexpr bool kHasTraits = Of == Format::kWideFp16;
   const auto add = [](auto x, auto y) { return x + y; };
   const int chunk = threadIdx.x % kQuad;
   unsigned traits = kNarrow | kEven;
@@ -103,10 +116,10 @@ __device__ void split_tile(Slab& slab, const Tile& tile, int cols, float (&squar
     if (chunk == 0) slab.scales.units[row] = __int_as_float(unit << kMantissaBits);
 #pragma unroll
     for (float& value : values) value *= scale;
-    split_chunk(slab.halves, row, chunk, values);
-    split_chunk(slab.halves, row, chunk + kQuad, values + 8);
+    split_chunk<Of>(slab.halves, row, chunk, values);
+    split_chunk<Of>(slab.halves, row, chunk + kQuad, values + 8);
 
-    if constexpr (WithTraits) {
+    if constexpr (kHasTraits) {
       float whole = 0, large = 0;
 #pragma unroll
       for (float value : values) {
@@ -118,7 +131,7 @@ __device__ void split_tile(Slab& slab, const Tile& tile, int cols, float (&squar
       if (largest > 0) traits &= (whole >= cols ? kNarrow : 0) | (2 * large > cols ? kEven : 0);
     }
   }
-  traits = WithTraits ? __reduce_and_sync(kAllLanes, traits) : 0;
+  traits = kHasTraits ? __reduce_and_sync(kAllLanes, traits) : 0;
   if (lane_index() == 0) slab.scales.traits[threadIdx.x / kLanes] = static_cast<uint8_t>(traits);
 }
 
@@ -137,6 +150,11 @@ __device__ bool halves_suffice(const Scales* slabs) {
   const uint32_t a = traits_of_all<OfA>(slabs), b = traits_of_all<OfB>(slabs + OfA);
   return ((a | b) & kNarrow) || (a & b & kEven);
 }
+
+// A `meanwhile` for a target's `multiply`.
+struct Nothing {
+  __device__ void operator()() const {}
+};
 
 // sum += sign * a product of halves. The units go in one at a time, since their own product could
 // underflow where the result does not.

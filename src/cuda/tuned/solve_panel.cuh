@@ -68,7 +68,7 @@ class SolveTask {
       const Scales* scales = memory_.ring.scales(k - first_);
       if (halves_suffice<1, 1>(scales)) {
         float product[kHeld];
-        Gpu::template multiply<Format::kFp16>(product, halves[0], halves + 1);
+        Gpu::template multiply<Format::kWideFp16>(product, halves[0], halves + 1);
         memory_.ring.release(k - first_);
         add_unscaled(held, -1, product, scales[0], scales + 1);
         continue;
@@ -84,7 +84,8 @@ class SolveTask {
     sync_workers();
     substitute_tile(memory_.x, held, memory_.l, 0, min(p_.x.cols - col_ * kTile, kTile));
     float squares[2];
-    if (col_ < p_.x_slabs.depth) split_tile<true>(*x_slab(col_), memory_.x, kTile, squares);
+    if (col_ < p_.x_slabs.depth)
+      split_tile<Format::kWideFp16>(*x_slab(col_), memory_.x, kTile, squares);
     hand_over<kSlabIsReady>();
     sync_workers();
     store_tile(out(), x_at(col_), memory_.x);

@@ -113,6 +113,24 @@ __device__ void write_held(float* out, Window tile, const float (&held)[Held], b
   }
 }
 
+// Adds a warp's rows to those of a tile without reading them, if all are plain. Tells whether so.
+template <int Held>
+__device__ bool add_held(float* out, Window tile, const float (&held)[Held]) {
+#if __CUDA_ARCH__ >= 900
+  constexpr int kLength = Held / 2;
+  const Window start = chol::corner(tile, 0, run_start());
+  const chol::Line lines[2] = {chol::line_of(start, run_row(0)), chol::line_of(start, run_row(1))};
+  if (__all_sync(kAllLanes, is_plain<kLength>(lines[0]) && is_plain<kLength>(lines[1]))) {
+#pragma unroll
+    for (int i = 0; i < Held; i += 2) {
+      add_pair(out + lines[i / 2 % 2].offset + i / 4 * kStep, held[i], held[i + 1]);
+    }
+    return true;
+  }
+#endif
+  return false;
+}
+
 // One warp starts the top left of a window on its way to the L2 cache.
 __device__ inline void prefetch_window(Window w, int rows, int cols) {
   constexpr int kLineFloats = 32;

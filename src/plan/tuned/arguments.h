@@ -32,15 +32,15 @@ inline constexpr int kPanelThreads = chol::kTileThreads + chol::kLanes;
 inline constexpr int kFactorPanelBytes = 70 * 1024;
 inline constexpr int kSolvePanelBytes = 84 * 1024;
 
-// So has the product, whose tiles are twice as tall.
+// So has the product, whose tiles are twice as tall. On Hopper, three idle warps lend registers.
 inline constexpr int kTallTile = 2 * kTile;
-inline constexpr int kProductThreads = 2 * chol::kTileThreads + chol::kLanes;
 
 // The thread blocks of a cluster take tiles one under another, and share the slabs of B.
 struct ProductShape {
   int cols;  // of a tile
   int cluster;
   int stages;
+  int threads;
   int shared_bytes;
 
   // A cluster's tiles are twice as tall as they are wide, so two make a square.
@@ -48,9 +48,11 @@ struct ProductShape {
 };
 
 template <Target>
-inline constexpr ProductShape kProductShape{kTile, 1, 2, kMostSharedBytes};
+inline constexpr ProductShape kProductShape{kTile, 1, 2, 2 * chol::kTileThreads + chol::kLanes,
+                                            kMostSharedBytes};
 template <>
-inline constexpr ProductShape kProductShape<Target::kHopper>{kTallTile, 2, 3, 197 * 1024};
+inline constexpr ProductShape kProductShape<Target::kHopper>{kTallTile, 2, 3,
+                                                             3 * chol::kTileThreads, 197 * 1024};
 
 // The solve for few columns has a warp for each, and pays for one flag in every so many rows.
 inline constexpr int kVectorColumns = 8;
@@ -70,6 +72,12 @@ struct Slabs {
   long per_matrix;  // zero if the batch shares one operand
   int rows;
   int depth;
+};
+
+// A flag for each tile of a trailing update's first columns, for the panel that runs beside it.
+struct Updated {
+  long first;  // which of the flags
+  int cols;    // of tiles; zero if the panel waits for the whole update
 };
 
 struct SplitArguments {
@@ -99,8 +107,10 @@ struct ProductArguments {
   float sign;
   bool mirrored;
   bool lower_tiles_only;
+  bool is_trailing;  // a factor's update, from its panel's slabs; all others are wide
+  Updated updated;
   int tasks;  // for a cluster, in each matrix
-  int multiprocessors;
+  int clusters;
 };
 
 struct PivotsArguments {
@@ -121,9 +131,10 @@ struct FactorPanelArguments {
   long pivots;
   long divisors;
   long tickets;  // which of the flags counts them
-  Slabs slabs;   // of the strip, from its second row of tiles down
-  int tiles;     // on a side of the matrix
-  int first;     // the strip's columns of tiles
+  Updated updated;
+  Slabs slabs;  // of the strip, from its second row of tiles down
+  int tiles;    // on a side of the matrix
+  int first;    // the strip's columns of tiles
   int last;
   int shared_bytes;
 };

@@ -1,7 +1,9 @@
 // The factorization. A small matrix is packed into one thread block. A large one takes, for each
-// strip, one panel and one trailing update from the slabs that the panel leaves.
+// strip, one panel and one trailing update from the slabs that the panel leaves. Each panel but
+// the first can run beside the update before it.
 
 #include "plan/tuned/scratch.h"
+#include "plan/tuned/strips.h"
 #include "plan/tuned/tuned.h"
 
 namespace mlx_cholesky::plan::tuned {
@@ -16,12 +18,22 @@ void factor_packed(Plan& plan, const Factor& f, const chol::Factoring& whole) {
 
 void factor_strips(Plan& plan, const Factor& f, const chol::Factoring& whole) {
   const Tuning& tuning = plan.tuning();
-  const int n = whole.order, tiles = tiles_in(n), width = strip_for(tuning, n) / kTile;
-  // The flags are the progress of each row of tiles, then a count of tickets for each strip.
-  long tickets = f.batch.count * tiles;
-  const long flags = tickets + pieces(tiles, width);
+  const int n = whole.order, tiles = tiles_in(n);
+  // A batch fills the GPU without overlap, and a retry seldom has anything to do.
+  const std::vector<Strip> strips = strips_of(tuning, n, f.batch.count == 1 && !whole.retry);
+  // The flags are the progress of each row of tiles, a count of tickets for each strip, and those
+  // that the updates raise.
+  long tickets = f.batch.count * tiles, flags = tickets + std::ssize(strips);
+  std::vector<Updated> updated;
+  int widest = 0;
+  for (const Strip& strip : strips) {
+    updated.push_back({flags, strip.spared > 0 ? strip.cols() : 0});
+    flags += long{tiles - strip.first} * updated.back().cols;
+    widest = std::max(widest, strip.slab_cols);
+  }
   Layout fixed(flags);
   const long pivots = fixed.add(f.batch.count * tiles * kTile * sizeof(double));
+  const long divisors = fixed.add(f.batch.count * widest * kTileBytes);
   // A large batch is done soonest with all the thread blocks that fit a multiprocessor. Otherwise
   // the time is that of the chain of diagonal tiles, and spare shared memory keeps neighbours out.
   const bool is_crowded = f.batch.count * tiles >= tuning.crowded_rows;
@@ -30,35 +42,37 @@ void factor_strips(Plan& plan, const Factor& f, const chol::Factoring& whole) {
   const View l = lower(f.l);
   View a = lower(f.a);
   plan.add(PivotsArguments{f.batch, a, fixed.request(plan), flags, pivots, tiles});
-  for (int first = 0, last = 0; first < tiles; first = last, a = l, ++tickets) {
-    // The last strip may be twice as wide, as so small a trailing update would not fill the GPU.
-    last = tiles - first <= 2 * width ? tiles : first + width;
-    // Tiles in a strip's first row, or in the matrix's last column, need no slabs.
+  for (size_t i = 0;; ++i, a = l, ++tickets) {
+    const Strip& strip = strips[i];
     Layout layout = fixed;
-    const Slabs slabs =
-        layout.add_slabs(f.batch.count, tiles - first - 1, std::min(last, tiles - 1) - first);
-    const long divisors = layout.add(f.batch.count * slabs.depth * kTileBytes);
+    layout.add(strip.skipped * kSlabBytes);
+    const Slabs slabs = layout.add_slabs(f.batch.count, strip.slab_rows, strip.slab_cols);
     const BufferNumber scratch = layout.request(plan);
     add_for_target<FactorPanel>(
-        plan, FactorPanelArguments{f.batch, whole, a, l, scratch, pivots, divisors, tickets, slabs,
-                                   tiles, first, last, shared_bytes});
-    if (last == tiles) break;
+        plan,
+        FactorPanelArguments{f.batch, whole, a, l, scratch, pivots, divisors, tickets, updated[i],
+                             slabs, tiles, strip.first, strip.last, shared_bytes});
+    if (strip.last == tiles) break;
 
-    const int edge = last * kTile, rest = n - edge;
-    const View l21 = submatrix(l, edge, first * kTile, rest, width * kTile);
-    const Slabs l21_slabs = without_top_rows(slabs, width - 1);
-    add_product(plan, {.batch = f.batch,
-                       .a = l21,
-                       .b = l21,
-                       .s = submatrix(a, edge, edge, rest, rest),
-                       .c = submatrix(l, edge, edge, rest, rest),
-                       .info = whole.retry ? f.info : View{},
-                       .scratch = scratch,
-                       .a_slabs = l21_slabs,
-                       .b_slabs = l21_slabs,
-                       .last = width,
-                       .sign = -1,
-                       .lower_tiles_only = true});
+    const int edge = strip.last * kTile, rest = n - edge;
+    const View l21 = submatrix(l, edge, strip.first * kTile, rest, strip.cols() * kTile);
+    const Slabs l21_slabs = without_top_rows(slabs, strip.cols() - 1);
+    add_product(plan,
+                {.batch = f.batch,
+                 .a = l21,
+                 .b = l21,
+                 .s = submatrix(a, edge, edge, rest, rest),
+                 .c = submatrix(l, edge, edge, rest, rest),
+                 .info = whole.retry ? f.info : View{},
+                 .scratch = scratch,
+                 .a_slabs = l21_slabs,
+                 .b_slabs = l21_slabs,
+                 .last = strip.cols(),
+                 .sign = -1,
+                 .lower_tiles_only = true,
+                 .is_trailing = true,
+                 .updated = updated[i + 1]},
+                strips[i + 1].spared);
   }
 }
 

@@ -132,7 +132,7 @@ template <Target For>
 struct Record<tuned::SlabProduct<For>> {
   using Arguments = tuned::ProductArguments;
   static constexpr const char* kName = For == Target::kHopper ? "hopper_product" : "ampere_product";
-  static constexpr int kThreads = tuned::kProductThreads;
+  static constexpr int kThreads = tuned::kProductShape<For>.threads;
   static constexpr Target kTarget = For;
   static constexpr tuned::ProductShape kShape = tuned::kProductShape<For>;
 
@@ -140,8 +140,7 @@ struct Record<tuned::SlabProduct<For>> {
     return {{&p.a, &p.b, &p.s, &p.info}, {p.c.buffer, p.scratch}};
   }
   static Grid grid(const Arguments& p) {
-    const int64_t clusters = std::max(p.multiprocessors / kShape.cluster, 1);
-    return {std::min<int64_t>(p.batch.count * p.tasks, clusters) * kShape.cluster, 1,
+    return {std::min<int64_t>(p.batch.count * p.tasks, p.clusters) * kShape.cluster, 1,
             kShape.shared_bytes};
   }
   static int64_t multiply_adds(const Arguments& p) {

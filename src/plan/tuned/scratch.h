@@ -53,23 +53,25 @@ void add_for_target(Plan& plan, const Arguments& arguments) {
                                           : plan.add(Variant<Target::kAmpere>{arguments});
 }
 
-// Fills in the fields that follow from the rest.
-inline void add_product(Plan& plan, ProductArguments p) {
+// Fills in the fields that follow from the rest, and leaves at least `spared` multiprocessors free.
+inline void add_product(Plan& plan, ProductArguments p, int spared = 0) {
   const bool is_hopper = plan.tuning().target == Target::kHopper;
   const ProductShape shape =
       is_hopper ? kProductShape<Target::kHopper> : kProductShape<Target::kAmpere>;
   p.tasks = static_cast<int>(p.lower_tiles_only
                                  ? 2 * lower_tiles(p.c, shape.rows())
                                  : pieces(p.c.rows, shape.rows()) * pieces(p.c.cols, shape.cols));
-  p.multiprocessors = plan.tuning().multiprocessors;
+  p.clusters = std::max((plan.tuning().multiprocessors - spared) / shape.cluster, 1);
+  // More clusters help only if they save a whole round of tasks.
+  if (spared > 0) p.clusters = static_cast<int>(pieces(p.tasks, pieces(p.tasks, p.clusters)));
   add_for_target<SlabProduct>(plan, p);
 }
 
 // The columns in a strip of a factor or a solve. Half a strip costs a little speed, and is taken
 // where a whole one would be a large share of a large matrix's memory.
-inline int strip_for(const Tuning& tuning, int n) {
+inline int strip_for(const Tuning& tuning, int n, int halved_up_to = 4) {
   const int whole = tuning.panel_strip;
-  return n > 2 * whole && n <= 4 * whole && whole % (4 * kTile) == 0 ? whole / 2 : whole;
+  return n > 2 * whole && n <= halved_up_to * whole && whole % (4 * kTile) == 0 ? whole / 2 : whole;
 }
 
 }  // namespace mlx_cholesky::plan::tuned
