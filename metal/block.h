@@ -165,7 +165,7 @@ METAL_FUNC void fill_block(device float* out, Window w, float value, int index) 
   deliver<N>(out, values, w, moves_in_fours<N>(w), index);
 }
 
-// For a block that may have only a few columns: then each lane moves its own row, and no more.
+// For a block that may have only a few columns: then only those move.
 constant constexpr int kThin = 8;
 
 METAL_FUNC void load_ragged_block(threadgroup float* block, Window w, int lane) {
@@ -179,9 +179,11 @@ METAL_FUNC void store_ragged_block(device float* out, Window w, const threadgrou
                                    int lane) {
   if (w.cols > kThin) return store_block<kBlock>(out, w, block, lane);
   // Neighbouring lanes take neighbouring columns, so that a row is one write to memory.
+  const int shift = int(w.cols > 1) + int(w.cols > 2) + int(w.cols > 4);
+  const int col = lane & ((1 << shift) - 1);
   NO_UNROLL
-  for (int row = lane / kThin; row < min(w.rows, int(kBlock)); row += kLanes / kThin) {
-    put(out, line_of(w, row), lane % kThin, block[row * kPitch + lane % kThin]);
+  for (int row = lane >> shift; row < min(w.rows, int(kBlock)); row += kLanes >> shift) {
+    put(out, line_of(w, row), col, block[row * kPitch + col]);
   }
 }
 
