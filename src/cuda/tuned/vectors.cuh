@@ -138,11 +138,13 @@ class VectorsTask {
 #pragma unroll
       for (int col = 0; col < kVectorColumns; ++col) {
         if (col >= cols_) break;
-        float x[2 * kBlock], parts[4] = {};
+        // Neighbouring terms share a part, since under a smooth covariance they nearly cancel.
+        float x[2 * kBlock], parts[8] = {};
         chol::read_row<2 * kBlock>(x, known[col]);
 #pragma unroll
-        for (int k = 2 * kBlock - 1; k >= 0; --k) parts[k % 4] = fmaf(row[k], x[k], parts[k % 4]);
-        sums[col] += (parts[0] + parts[1]) + (parts[2] + parts[3]);
+        for (int k = 2 * kBlock - 1; k >= 0; --k) parts[k / 8] = fmaf(row[k], x[k], parts[k / 8]);
+        sums[col] += ((parts[0] + parts[1]) + (parts[2] + parts[3])) +
+                     ((parts[4] + parts[5]) + (parts[6] + parts[7]));
       }
     }
     __syncwarp();
