@@ -17,7 +17,7 @@ import counts
 import mlx_cholesky
 import report
 import sweep
-from machine import hardware, on_gpu
+from machine import avoid_gpu_interrupts, hardware, on_gpu
 from mlx_cholesky._cases import OPERATIONS, Case, cases
 from records import Row, Run, Timing
 from shapes import SUITES
@@ -57,6 +57,11 @@ def parse_arguments() -> argparse.Namespace:
         metavar="CALLS",
         help="also time this many calls in flight with one wait; 0 for lone calls only "
         f"(default: {QUEUE} on a GPU, otherwise 0)",
+    )
+    add(
+        "--avoid-gpu-interrupts",
+        action="store_true",
+        help="on Linux, time from any core but the one that takes an NVIDIA card's interrupts",
     )
     add(
         "--seconds",
@@ -126,6 +131,8 @@ def measure(arguments: argparse.Namespace) -> Run:
     run.queue, run.sweep = rules.queue, arguments.tune
     print(f"Compiling, {perf_counter() - start:.1f} s so far", file=sys.stderr, flush=True)
     timer = Timer(loaded, [case for _, case in chosen], rules)
+    if arguments.avoid_gpu_interrupts:
+        run.notes.append(avoid_gpu_interrupts())
     measured: dict[Case, dict[str, Timing]] = {}  # suites overlap
     for number, (name, case) in enumerate(chosen, 1):
         print(f"[{number}/{len(chosen)}] {case}", end="", file=sys.stderr, flush=True)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -148,3 +149,35 @@ def test_the_sweep_names_its_fastest_tuning(benchmark_script, tmp_path):
 @pytest.mark.skipif(BACKEND != "cpu", reason="the CPU stream has no tuning")
 def test_the_sweep_is_refused_without_kernels(benchmark_script):
     assert "--tune needs a GPU" in benchmark_script("--tune", status=2)
+
+
+INTERRUPTS = """\
+       CPU0  CPU1  CPU3
+  42:     0     5     1  PCI-MSIX-0000:00:06.0  0-edge  nvidia
+  43:     0     0     9  PCI-MSIX-0000:00:06.0  1-edge  nvidia
+ LOC:    99     1     1  Local timer interrupts
+ ERR:     0
+"""
+
+
+@pytest.mark.parametrize(
+    "table, allowed, left",
+    [
+        (INTERRUPTS, {0, 1, 3}, {0, 1}),
+        (INTERRUPTS, {3}, {3}),
+        (INTERRUPTS.replace("nvidia", "disk"), {0, 1, 3}, {0, 1, 3}),
+        ("", {0, 1}, {0, 1}),
+    ],
+    ids=["a busy core", "no other core", "no card", "an empty table"],
+)
+def test_timing_leaves_the_core_with_the_gpus_interrupts(
+    monkeypatch, tmp_path, table, allowed, left
+):
+    (tmp_path / "interrupts").write_text(table)
+    cores = [allowed]
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: cores[-1], raising=False)
+    monkeypatch.setattr(os, "sched_setaffinity", lambda _, new: cores.append(new), raising=False)
+    machine = runpy.run_path(SCRIPT.with_name("machine.py"))
+    note = machine["avoid_gpu_interrupts"](tmp_path / "interrupts")
+    assert cores[-1] == left
+    assert ("could not" in note) == (left == allowed)
