@@ -32,7 +32,7 @@ def spared(text, target):
 
 
 def test_updates_leave_room_for_the_next_panel_of_a_single_matrix(target, monkeypatch):
-    for n in (4097, 6144, 8192, 12288):
+    for n in range(4097, 12289, 64):
         assert all(0 < count < 132 for count in spared(f"{n}", target))
     # Until half of a large matrix is done, the scratch has no room for a second strip.
     assert [count > 0 for count in spared("32768", target)] == [False] * 8 + [True] * 6
