@@ -144,7 +144,7 @@ def plot(run: Run, path: Path, only: list[str] | None = None) -> None:
         axes.axhline(1, color="black", linewidth=0.8)
         axes.set_yscale("log", base=2)
         low, high = axes.get_ylim()
-        axes.set_ylim(min(low, 0.5), max(high, 2))
+        axes.set_ylim(min(low, 0.5), max(high, 2) * 1.5)  # with room for the legend
         axes.yaxis.set_major_formatter("{x:g}x")
         axes.yaxis.set_minor_locator(NullLocator())
         axes.set_xticks(range(len(rows)), [str(row.case) for row in rows], rotation=35, ha="right")
@@ -152,5 +152,5 @@ def plot(run: Run, path: Path, only: list[str] | None = None) -> None:
         axes.set_xlim(-0.6, len(rows) - 0.4)
         axes.grid(axis="y", alpha=0.3)
         if names:
-            axes.legend()
+            axes.legend(loc="upper left", ncols=min(len(names), 3))
     figure.savefig(path, dpi=110)
