@@ -20,7 +20,7 @@ import pytest
 pytestmark = pytest.mark.macos_link
 
 HERE = Path(__file__).parent
-VERSIONS = os.environ.get("MLX_VERSIONS", metadata.version("mlx")).split()
+VERSIONS = (os.environ.get("MLX_VERSIONS") or metadata.version("mlx")).split()
 
 MACH_O_64, ARM64 = 0xFEEDFACF, 0x0100000C
 LOAD_DYLIB, RPATH = 0xC, 0x8000001C
