@@ -13,15 +13,22 @@ constant constexpr int kPadding = 4;
 constant constexpr int kPitch = kBlock + kPadding;
 constant constexpr int kBlockFloats = kBlock * kPitch;
 
+METAL_FUNC void spread(thread float* values, float4 four) {
+  values[0] = four.x;
+  values[1] = four.y;
+  values[2] = four.z;
+  values[3] = four.w;
+}
+
+METAL_FUNC float4 four_of(const thread float* values) {
+  return float4(values[0], values[1], values[2], values[3]);
+}
+
 template <int N>
 METAL_FUNC void read_row(thread float* values, const threadgroup float* row) {
   UNROLL
   for (int j = 0; j < N; j += 4) {
-    const float4 four = *reinterpret_cast<const threadgroup float4*>(row + j);
-    values[j] = four.x;
-    values[j + 1] = four.y;
-    values[j + 2] = four.z;
-    values[j + 3] = four.w;
+    spread(values + j, *reinterpret_cast<const threadgroup float4*>(row + j));
   }
 }
 
@@ -29,8 +36,7 @@ template <int N>
 METAL_FUNC void write_row(threadgroup float* row, const thread float* values) {
   UNROLL
   for (int j = 0; j < N; j += 4) {
-    *reinterpret_cast<threadgroup float4*>(row + j) =
-        float4(values[j], values[j + 1], values[j + 2], values[j + 3]);
+    *reinterpret_cast<threadgroup float4*>(row + j) = four_of(values + j);
   }
 }
 
@@ -55,13 +61,6 @@ METAL_FUNC void stash_block(threadgroup float* block, const thread float* values
     UNROLL
     for (int j = 0; j < N; ++j) block[j * (N + kPadding) + index] = values[j];
   }
-}
-
-METAL_FUNC void spread(thread float* values, float4 four) {
-  values[0] = four.x;
-  values[1] = four.y;
-  values[2] = four.z;
-  values[3] = four.w;
 }
 
 // Whether a block is whole and aligned, so that it can move as float4 with no mask.
@@ -135,7 +134,7 @@ METAL_FUNC void deliver(device float* out, const thread float* values, Window w,
   UNROLL
   for (int i = 0; i < N / 4; ++i) {
     *reinterpret_cast<device float4*>(out + w.offset + four_at<N>(i, index, stride, 1)) =
-        float4(values[4 * i], values[4 * i + 1], values[4 * i + 2], values[4 * i + 3]);
+        four_of(values + 4 * i);
   }
 }
 

@@ -20,11 +20,7 @@ template <int Count>
 METAL_FUNC void load_fours(thread float* values, const device float* from) {
   UNROLL
   for (int j = 0; j < Count; j += 4) {
-    const float4 four = *reinterpret_cast<const device float4*>(from + j);
-    values[j] = four.x;
-    values[j + 1] = four.y;
-    values[j + 2] = four.z;
-    values[j + 3] = four.w;
+    spread(values + j, *reinterpret_cast<const device float4*>(from + j));
   }
 }
 
@@ -32,8 +28,7 @@ template <int Count>
 METAL_FUNC void store_fours(device float* to, const thread float* values) {
   UNROLL
   for (int j = 0; j < Count; j += 4) {
-    *reinterpret_cast<device float4*>(to + j) =
-        float4(values[j], values[j + 1], values[j + 2], values[j + 3]);
+    *reinterpret_cast<device float4*>(to + j) = four_of(values + j);
   }
 }
 
@@ -113,8 +108,7 @@ METAL_FUNC void stash_slab(threadgroup float* block, const thread float* values,
     threadgroup float4* fours = reinterpret_cast<threadgroup float4*>(at);
     const int gap = band.share == kFoursShare ? N + kPadding : 1;
     UNROLL
-    for (int j = 0; j < N; j += 4)
-      fours[j / 4 * gap] = float4(values[j], values[j + 1], values[j + 2], values[j + 3]);
+    for (int j = 0; j < N; j += 4) fours[j / 4 * gap] = four_of(values + j);
   }
 }
 
