@@ -34,11 +34,22 @@ def test_logdet_reads_only_the_diagonal_and_squares_it():
     np.testing.assert_allclose(np.array(mc.cholesky_logdet(to_mlx(factors))), want, rtol=1e-6)
 
 
-@pytest.mark.parametrize("value", [1.1, 0])
-def test_logdet_adds_many_equal_terms_accurately(value):
-    n = 20000
+@pytest.mark.parametrize("value", [1.1, 0.3, 7.7, 0])
+@pytest.mark.parametrize("n", [20000, 2**16, 2**16 + 1, 10**6, 8 * 10**6])
+def test_logdet_adds_many_equal_terms_accurately(n, value):
     got = mc.cholesky_logdet(mx.broadcast_to(mx.array(value, mx.float32), (n, n))).item()
     assert got == pytest.approx(2 * n * np.log(np.float32(value)) if value else -np.inf, rel=2e-6)
+
+
+def test_a_long_logdet_has_a_derivative_and_spares_a_failures_neighbours():
+    n = 10**6
+
+    def logdet(scale):
+        return mc.cholesky_logdet(mx.broadcast_to(scale[:, None, None], (2, n, n)))
+
+    (values,), (slopes,) = mx.jvp(logdet, [mx.array([-3, np.nan])], [mx.ones(2)])
+    np.testing.assert_allclose(np.array(values), [2 * n * np.log(3), np.nan], rtol=2e-6)
+    np.testing.assert_allclose(np.array(slopes), [-2 * n / 3, np.nan], rtol=DERIVATIVE)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -11,6 +11,9 @@
 namespace mlx_cholesky {
 namespace {
 
+// Each thread of the kernel adds its share in turn, so its rounding grows with longer diagonals.
+constexpr int kLongestInOnePass = 1 << 16;
+
 class LogDeterminant : public MatrixPrimitive {
  public:
   using MatrixPrimitive::MatrixPrimitive;
@@ -55,6 +58,10 @@ class LogDeterminant : public MatrixPrimitive {
 }  // namespace
 
 mx::array log_determinant(const mx::array& l, mx::Stream s) {
+  // The derivatives of MLX's operations record sizes.
+  if (l.shape(-1) > kLongestInOnePass && !is_shapeless(l, s)) {
+    return scaled(sum_along(mx::log(mx::abs(diagonal(l, s), s), s), -2, s), 2, s);
+  }
   return add_node(std::make_shared<LogDeterminant>(s), {l})[0];
 }
 
