@@ -77,6 +77,26 @@ def tree_gradient(x, y, drift):
     return {name: np.array(value) for name, value in named.items()}
 
 
+def with_other_data_on_the_last_rank(which):
+    """Returns the message of the refusal."""
+
+    def scale(name):
+        return mx.array(1.01 if name == which and rank() == 2 else 1)
+
+    a = mx.eye(40) * scale("the matrix")
+    try:
+        factor = distributed.cholesky(lambda rows, cols: a[rows, cols], 40)
+        factor.solve(mx.ones(40) * scale("b"))
+        factor.logpdf(mx.ones(40) * scale("y"))
+        y = mx.ones(40) * scale("the kernel's y")
+        distributed.logpdf_and_grad(
+            lambda p, rows, cols: p * a[rows, cols], 2.0 * scale("params"), y
+        )
+    except ValueError as error:
+        return str(error)
+    return "accepted"
+
+
 def on_other_hardware(function, *arguments):
     """Odd ranks work in float64 and round afterwards, which changes the last bits of everything."""
 

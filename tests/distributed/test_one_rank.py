@@ -193,3 +193,10 @@ def test_the_python_in_the_docs_runs():
     assert names["factor"].info == 0
     assert names["value"].item() == pytest.approx(names["factor"].logpdf(names["y"]).item(), 1e-5)
     assert names["grads"].keys() == names["params"].keys()
+
+
+def test_a_kernel_in_numpy_is_refused_since_it_has_no_gradient():
+    with pytest.raises(TypeError, match=r"must return an mx\.array"):
+        distributed.logpdf_and_grad(
+            lambda p, rows, cols: p.item() * np.eye(4)[rows, cols], mx.array(2.0), mx.ones(4)
+        )

@@ -7,6 +7,7 @@ import on_a_rank
 from cluster import measure_memory
 from loopback import Failure, Loopback
 from matrices import ON_GPU
+from mlx_cholesky.distributed._blocks import SAMPLE_SIDE
 
 
 def covariance(n, dtype=np.float32):
@@ -106,7 +107,7 @@ def test_sizes_of_zero(ranks):
 
 def test_a_tree_of_parameters_that_have_drifted_from_rank_0s(ranks):
     x, y = normal(50, 2), normal(50)
-    found = shared(ranks(2).run(on_a_rank.tree_gradient, x, y, 0.01))
+    found = shared(ranks(2).run(on_a_rank.tree_gradient, x, y, 1e-4))
     squares = (x[:, None].astype(np.float64) - x) ** 2
     signal = np.exp(-squares @ [0.5, 2.0])
     a = signal + np.eye(50) / 4
@@ -118,11 +119,19 @@ def test_a_tree_of_parameters_that_have_drifted_from_rank_0s(ranks):
     assert np.array_equal(found["unused"], np.zeros((2, 3)))
 
 
+@pytest.mark.parametrize("which", ["the matrix", "b", "y", "params", "the kernel's y"])
+def test_ranks_that_hold_different_data_are_refused(ranks, which):
+    messages = ranks(3).run(on_a_rank.with_other_data_on_the_last_rank, which)
+    assert all(f"{which.split()[-1]} differs between ranks 0 and 2" in text for text in messages)
+
+
 def test_each_rank_reads_its_own_rows_once(ranks):
     n, panel = 200, 63
     reads = np.zeros((n, n), int)
     for rank, asked in enumerate(ranks(3).run(on_a_rank.blocks_asked_for, n, panel)):
         for rows, cols in asked:
+            if cols.stop - cols.start == SAMPLE_SIDE:  # these are compared between the ranks
+                continue
             assert {row % 3 for row in range(n)[rows]} == {rank}
             assert cols.start <= rows.start and cols.stop - cols.start <= panel
             reads[rows, cols] += 1

@@ -77,7 +77,9 @@ class Factor:
         ranks.agree(f"{call} of shape {b.shape} on {self!r} with logdet {self._logdet!r}")
         ranks.memory.plan(self._l.layout, self.dtype, stores_triangle=False)
         b = mx.moveaxis(_cast(b, self.dtype), axis, 0)
-        return ranks.broadcast(b.reshape(self.n, math.prod(b.shape[1:])))
+        return ranks.common(
+            b.reshape(self.n, math.prod(b.shape[1:])), "b" if call == "solve" else "y"
+        )
 
 
 def cholesky(
@@ -130,17 +132,23 @@ def logpdf_and_grad(
         form = ", ".join(f"{name} {leaf.shape} {leaf.dtype}" for name, leaf in named)
         ranks.agree(f"logpdf_and_grad with n = {y.size}, panel = {layout.width}, params [{form}]")
         # An optimizer's steps round differently on different hardware, and K must be one matrix.
-        leaves = [ranks.broadcast(leaf) for _, leaf in named]
+        leaves = [ranks.common(leaf, name, was_about_one=True) for name, leaf in named]
 
         def flat_kernel(leaves: list[mx.array], rows: slice, cols: slice) -> mx.array:
-            return kernel(_like(params, leaves), rows, cols)
+            block: object = kernel(_like(params, leaves), rows, cols)
+            if not isinstance(block, mx.array):
+                raise TypeError(
+                    "[distributed] The kernel must return an mx.array, so that MLX can "
+                    f"differentiate it. Received {type(block).__name__}."
+                )
+            return block
 
         l, info, logdet = factorize(partial(flat_kernel, leaves), layout, ranks)
         if info or y.size == 0:
             fill = math.nan if info else 0
             grads = [mx.full(leaf.shape, fill, leaf.dtype) for leaf in leaves]
             return mx.array(fill, l.dtype), _like(params, grads)
-        z = forward(l, ranks.broadcast(_cast(y, l.dtype))[:, None], ranks)
+        z = forward(l, ranks.common(_cast(y, l.dtype), "y")[:, None], ranks)
         value = _density(z, logdet, layout.n, ranks)[0]
         grads = gradient(flat_kernel, leaves, l, backward(l, z, ranks)[:, 0], ranks)
         return value, _like(params, grads)

@@ -1,6 +1,7 @@
 """The caller's matrix, read in checked pieces."""
 
 from collections.abc import Callable, Iterator
+from itertools import combinations_with_replacement
 from typing import Any
 
 import mlx.core as mx
@@ -17,6 +18,8 @@ TYPES = (mx.float32, mx.float64)
 # A callback's intermediate arrays count towards the memory of a call, so it is asked for a part of
 # a panel at a time. This many entries are never worth splitting.
 SMALLEST_PIECE = 4096
+
+SAMPLE_SIDE = 16
 
 
 def pieces(rows: slice, layout: Layout, parts: int) -> Iterator[tuple[slice, slice]]:
@@ -47,6 +50,19 @@ def checked(value: object, rows: slice, cols: slice, dtype: mx.Dtype | None) -> 
         wanted = "float32 or float64" if dtype is None else f"{dtype}, as the first block has"
         raise ValueError(f"[distributed] {name} must have type {wanted}. Received {array.dtype}.")
     return array
+
+
+def compare_samples(block: Block, n: int, dtype: mx.Dtype, ranks: Ranks) -> None:
+    """Raises unless the ranks agree on a few small blocks, on the diagonal and below it."""
+    if ranks.size == 1 or n == 0:
+        return
+    side = min(n, SAMPLE_SIDE)
+    runs = [slice(top, top + side) for top in (0, (n - side) // 2, n - side)]
+    samples = [
+        mx.tril(checked(block(rows, cols), rows, cols, dtype), rows.start - cols.start)
+        for cols, rows in combinations_with_replacement(runs, 2)
+    ]
+    ranks.common(mx.stack(samples), "the matrix")
 
 
 def matrix_type(block: Block, n: int, ranks: Ranks) -> mx.Dtype:

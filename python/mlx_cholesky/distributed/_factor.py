@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 import mlx.core as mx
 
 from .. import linalg
-from ._blocks import Block, checked, matrix_type, pieces
+from ._blocks import Block, checked, compare_samples, matrix_type, pieces
 from ._layout import Layout, Panel
 from ._products import subtract_product
 from ._progress import Progress
@@ -44,6 +44,7 @@ class Triangle:
 def factorize(block: Block, layout: Layout, ranks: Ranks) -> tuple[Triangle, int, float]:
     """L, info and log det A. After a failed pivot, L is empty."""
     dtype = matrix_type(block, layout.n, ranks)
+    compare_samples(block, layout.n, dtype, ranks)
     ranks.memory.plan(layout, dtype, stores_triangle=True)
     l = Triangle(layout, dtype)
     logs = []

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 import mlx.core as mx
 import numpy as np
+from numpy.typing import NDArray
 
 from ._memory import Memory
 
@@ -92,6 +93,25 @@ class Ranks:
             words = words.astype(mx.int8 if array.itemsize == 1 else mx.int16)
         return self.memory.settle(words.view(array.dtype).reshape(array.shape))
 
+    def common(self, array: mx.array, name: str, *, was_about_one: bool = False) -> mx.array:
+        """Rank 0's array. Raises on every rank if another's differs by more than rounding.
+
+        That is half of the digits of the largest entry. A parameter that an optimizer has taken
+        near zero still carries the roundings of the larger values that it had before.
+        """
+        first = self.broadcast(array)
+        if self.rank > 0:
+            mine, theirs = _as_float64(array), _as_float64(first)
+            epsilon = float(mx.finfo(array.dtype).eps)
+            size = np.abs(theirs).max(initial=0, where=np.isfinite(theirs))
+            allowed = epsilon**0.5 * size + 32 * epsilon * was_about_one
+            if not np.allclose(mine, theirs, rtol=0, atol=allowed, equal_nan=True):
+                raise ValueError(
+                    f"[distributed] Every rank must hold the same data, but {name} differs "
+                    f"between ranks 0 and {self.rank}. Seed random numbers alike on all ranks."
+                )
+        return first
+
     def _exchange(self, collective: Callable[..., mx.array], array: mx.array) -> mx.array:
         # Evaluated first: it may raise, and Metal waits only a few seconds for another stream.
         array = self.memory.settle(mx.contiguous(array))
@@ -121,6 +141,12 @@ class Ranks:
                 f"[distributed] Rank {self.rank} lost contact with another rank: {error}"
             ) from error
         return result
+
+
+def _as_float64(array: mx.array) -> NDArray[np.float64]:
+    wide = array.astype(mx.float64, stream=mx.cpu)
+    mx.eval(wide)  # an exception cannot pass through NumPy's conversion
+    return np.asarray(wide)
 
 
 def _words(array: mx.array) -> mx.array:
