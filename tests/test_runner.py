@@ -11,10 +11,13 @@ RUN = ["-m", "mlx_cholesky", "run"]
 
 # Prints what a program can learn of how it was started, after changing folder, and then fails.
 REPORT = """
-import os, sys
+import atexit, os, pickle, sys
 import neighbour
 os.chdir(os.sep)
 print(__name__, __file__, __package__, sys.argv, sys.path, sys.modules["__main__"].neighbour)
+print(sorted(globals()), type(__builtins__), type(__loader__), __spec__ and __spec__.name)
+class State: pass
+atexit.register(lambda: print(type(pickle.loads(pickle.dumps(State())))))
 raise ImportError("the program's own")
 """
 
@@ -31,6 +34,7 @@ def python(folder, *arguments):
     [
         ("tools/job.py", "tools/neighbour.py", ["tools/job.py"]),
         ("tools/__main__.py", "neighbour.py", ["-m", "tools"]),
+        ("tools/__main__.py", "tools/neighbour.py", ["tools"]),
     ],
 )
 def test_a_program_runs_and_fails_as_under_python(tmp_path, file, neighbour, program):
@@ -46,6 +50,11 @@ def test_a_program_runs_and_fails_as_under_python(tmp_path, file, neighbour, pro
     assert ours[:2] == (status, output)
     assert ours[2].splitlines()[-3:] == errors.splitlines()[-3:]
     assert "_runner" not in ours[2]
+
+
+@pytest.mark.parametrize("module", ["no_such_module", "no_such_package.job", "email"])
+def test_a_module_that_cannot_run_is_refused_as_by_python(tmp_path, module):
+    assert python(tmp_path, *RUN, "-m", module) == python(tmp_path, "-m", module)
 
 
 def test_a_folder_runs_and_its_exit_handlers_are_still_patched(tmp_path):
@@ -73,14 +82,16 @@ def patches(monkeypatch):
     asked = []
     monkeypatch.setattr(_runner, "patch", lambda **options: asked.append(options))
     monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     return asked
 
 
 @pytest.mark.parametrize(
     ("arguments", "keep_stream", "check_errors"),
     [
-        (["-m", "empty_job", "--keep-stream"], False, False),
-        (["--keep-stream", "-mempty_job"], True, False),
+        (["-m", "empty_job", "--keep-stream"], False, None),
+        (["--keep-stream", "-mempty_job"], True, None),
+        (["--no-check-errors", "-mempty_job"], False, False),
         (["--check-errors", "--keep-stream", "-m", "empty_job"], True, True),
     ],
 )
@@ -100,9 +111,6 @@ def test_options_end_at_the_program(
         (["--keep-stream", "-m"], "name a script"),
         (["--keep", "job.py"], "unrecognized arguments: --keep"),
         (["--", "-missing.py"], "cannot open '-missing.py'"),
-        (["-m", "no_such_module"], "No module named no_such_module"),
-        (["-m", "no_such_package.job"], "No module named 'no_such_package'"),
-        (["-m", "email"], "is a package and cannot be directly executed"),
     ],
 )
 def test_a_command_that_cannot_run(patches, capsys, arguments, complaint):

@@ -1,10 +1,12 @@
 """Run a Python program, unedited, with mlx_cholesky in the place of mx.linalg's functions."""
 
 import argparse
+import builtins
 import os
 import pkgutil
 import runpy
 import sys
+from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from pathlib import Path
 from types import ModuleType, TracebackType
 
@@ -14,7 +16,7 @@ from ._patch import patch
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m mlx_cholesky run",
-        usage="%(prog)s [--keep-stream] [--check-errors] (SCRIPT | -m MODULE) [ARGUMENTS]",
+        usage="%(prog)s [--keep-stream] [--[no-]check-errors] (SCRIPT | -m MODULE) [ARGUMENTS]",
         description=__doc__,
         epilog="Everything after SCRIPT or MODULE goes to the program.",
         allow_abbrev=False,
@@ -22,12 +24,12 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--keep-stream",
         action="store_true",
-        help="run on the stream that the program names, instead of moving float32 to the GPU",
+        help="run on the stream that the program names, instead of moving large work to the GPU",
     )
     parser.add_argument(
         "--check-errors",
-        action="store_true",
-        help="raise LinAlgError for a matrix that fails, instead of returning NaN",
+        action=argparse.BooleanOptionalAction,
+        help="for a matrix that fails: raise at the call, or give NaN (default: raise later)",
     )
     return parser
 
@@ -48,6 +50,19 @@ def _split(arguments: list[str]) -> tuple[list[str], bool, list[str]]:
     return arguments, False, []
 
 
+def _new_main() -> ModuleType:
+    """The program's module. Unlike runpy's, it is still `__main__` when exit handlers run."""
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    vars(module).update(__builtins__=builtins, __annotations__={})
+    return module
+
+
+def _run_module(name: str, *, is_folder: bool = False) -> None:
+    """Call what the interpreter itself calls for `python -m NAME`, and for a folder or a zip."""
+    _new_main()
+    vars(runpy)["_run_module_as_main"](name, alter_argv=not is_folder)
+
+
 def _run_script(path: str) -> None:
     """Do what `python PATH` does."""
     # `python -m` put the current folder first, where a script has its own.
@@ -55,15 +70,23 @@ def _run_script(path: str) -> None:
     if adds_folder:
         del sys.path[0]
     absolute = os.path.abspath(path)
-    if pkgutil.get_importer(absolute) or path.endswith(".pyc"):  # a folder or a zip has an importer
-        runpy.run_path(absolute, run_name="__main__")
+    if pkgutil.get_importer(absolute):  # a folder or a zip has one
+        sys.path.insert(0, absolute)
+        _run_module("__main__", is_folder=True)
         return
     if adds_folder:
         sys.path.insert(0, str(Path(path).resolve().parent))
-    # Unlike runpy's, this module is still `__main__` when late threads and exit handlers run.
-    module = sys.modules["__main__"] = ModuleType("__main__")
-    module.__file__ = absolute
-    exec(compile(Path(path).read_bytes(), absolute, "exec"), vars(module))
+    loader: SourceFileLoader | SourcelessFileLoader
+    if path.endswith(".pyc"):
+        loader = SourcelessFileLoader("__main__", absolute)
+        code = loader.get_code("__main__")
+    else:
+        loader = SourceFileLoader("__main__", absolute)
+        code = compile(Path(path).read_bytes(), absolute, "exec")
+    assert code is not None
+    module = _new_main()
+    vars(module).update(__file__=absolute, __cached__=None, __loader__=loader)
+    exec(code, vars(module))
 
 
 def _programs_frames(frames: TracebackType | None) -> TracebackType | None:
@@ -88,13 +111,12 @@ def main(arguments: list[str]) -> int:
     sys.argv = argv
     try:
         if is_module:
-            runpy.run_module(program, run_name="__main__", alter_sys=True)
+            sys.argv[0] = "-m"  # until the module has been found
+            _run_module(program)
         else:
             _run_script(program)
     except Exception as error:
         frames = _programs_frames(error.__traceback__)
-        if frames is None and isinstance(error, ImportError):
-            parser.error(str(error))
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         return 1
     return 0
