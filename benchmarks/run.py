@@ -18,6 +18,7 @@ import mlx_cholesky
 import report
 import sweep
 from machine import avoid_gpu_interrupts, hardware, on_gpu
+from mlx_cholesky import _ext
 from mlx_cholesky._cases import OPERATIONS, Case, cases
 from records import Row, Run, Timing
 from shapes import SUITES
@@ -86,6 +87,7 @@ def parse_arguments() -> argparse.Namespace:
         mx.set_default_device(mx.Device(mx.cpu))
     try:
         backend = mlx_cholesky.backend()
+        _ext.tuning("metal")
     except ValueError as error:  # a bad setting in the environment
         parser.error(str(error))
     if arguments.tune and (arguments.contenders or arguments.plot):

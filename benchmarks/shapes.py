@@ -53,8 +53,9 @@ SUITES = {
         solve_triangular:8192/32 solve_triangular:8192/33 20000x32 20000x33 20000x64 20000x65
         solve_triangular:20000x32/1 solve_triangular:20000x33/1""",
     "tuning": "1024 2048 4096 8192 120x256 16x1024 4x2048",
-    "cpu": """100000x6 4000x32 1000x64 120x256 2000 cholesky_update:2000/1
-        pivoted_cholesky:2000/2000 solve_triangular:2000/1 solve_triangular:2000/2000""",
+    "cpu": """100000x6 4000x32 1000x64 600x100 120x256 16x1024 2000 4000 cholesky_update:2000/1
+        pivoted_cholesky:2000/2000 solve_triangular:2000/1 solve_triangular:8000/1
+        solve_triangular:4000/16 solve_triangular:2000/2000 cholesky_solve:4000/500""",
 }
 
 # Cases whose time is best judged by another of our own.

@@ -30,7 +30,7 @@ METAL_FUNC void finish_diagonal(device float* out, device int* info,
                                 const constant Factoring& factoring, Window last_entry, long matrix,
                                 Window dst, threadgroup float* tile, int simdgroup, int lane) {
   const bool is_last = dst.rows <= kTile;
-  const float slack = is_last ? last_pivot_slack(factoring, last_entry) : kNoSlack;
+  const float slack = is_last ? last_pivot_slack(factoring.slack, last_entry) : kNoSlack;
   factor_tile(tile, dst.rows, slack, int(matrix % kTileSimdgroups), simdgroup, lane);
 
   // Every thread has read info, in is_settled, before one writes it.

@@ -24,7 +24,8 @@ METAL_FUNC int triangle_number(int rows) {
 // The row of a triangle that holds its index-th entry, counting along rows.
 METAL_FUNC int triangle_row(int index) {
   const float twice = 2.0f * float(index);
-  const int guess = int(twice * precise::rsqrt(max(twice, 1.0f)));  // right, or one too many
+  const int guess =
+      int(twice * precise::rsqrt(precise::max(twice, 1.0f)));  // right, or one too many
   return triangle_number(guess) > index ? guess - 1 : guess;
 }
 

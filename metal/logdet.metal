@@ -30,7 +30,9 @@ METAL_FUNC void logdet(const device float* l_in, device float* out,
   const Window l = open_window(l_in, p.batch, p.l, matrix);
   const Line diagonal = Line{l_in, l.offset, l.row_stride + l.col_stride, l.rows, 0, l.rows};
 
+  // A very long diagonal would lose digits in a plain sum, so each rounding is carried forward.
   float sum = 0.0f;
+  float lost = 0.0f;
   NO_UNROLL
   for (int run = pieces(l.rows, kLogdetRun * p.width) - 1; run >= 0; --run) {
     float entries[kLogdetRun];
@@ -39,10 +41,12 @@ METAL_FUNC void logdet(const device float* l_in, device float* out,
       const int i = (run * kLogdetRun + j) * p.width + place;
       entries[j] = holds(diagonal, i) ? get(diagonal, i) : 1.0f;
     }
-    float logs = 0.0f;
+    float logs = lost;
     UNROLL
-    for (int j = 0; j < kLogdetRun; ++j) logs += precise::log(abs(entries[j]));
+    for (int j = 0; j < kLogdetRun; ++j) logs += precise::log(precise::abs(entries[j]));
+    const float before = sum;
     sum += logs;
+    lost = isfinite(sum) ? logs - (sum - before) : 0.0f;
   }
 
   NO_UNROLL

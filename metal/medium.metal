@@ -68,7 +68,8 @@ METAL_FUNC int try_medium(Window a, device float* out, Window l, Tries tries,
       simdgroup_barrier(mem_flags::mem_threadgroup);
       continue;
     }
-    const float slack = prepare_pivot(mine + lane, tries, step == 2 && lane == kBlock - 1, l.rows);
+    const float entry = mine[lane] += tries.added;
+    const float slack = step == 2 && lane == kBlock - 1 ? tries.slack : kNoSlack;
     if (step == 2) {
       UNROLL
       for (int j = 0; j < kBlock; j += 4) {
@@ -81,7 +82,8 @@ METAL_FUNC int try_medium(Window a, device float* out, Window l, Tries tries,
     }
     const int rows = step == 1 ? lead : int(kBlock);
     const float root = factor_block<kBlock>(block, rows, slack, lane);
-    if (lane < rows) verdict = min(verdict, verdict_on(root, step == 1 ? lane : lead + lane));
+    const int own_row = step == 1 ? lane : lead + lane;
+    if (lane < rows) verdict = min(verdict, verdict_on_try(tries, root, entry, own_row));
     simdgroup_barrier(mem_flags::mem_threadgroup);
     // Block 00 is followed by block 10.
     NO_UNROLL
@@ -94,14 +96,15 @@ METAL_FUNC int try_medium(Window a, device float* out, Window l, Tries tries,
   return simd_min(verdict);
 }
 
-METAL_FUNC void medium(const device float* a_in, const device float* jitter, device float* out,
-                       device int* outcome, const constant MediumArguments& p, uint3 group,
-                       threadgroup float* stage, int simdgroup, int lane) {
+METAL_FUNC void medium(const device float* a_in, const device float* last_entry,
+                       const device float* jitter, device float* out, device int* outcome,
+                       const constant MediumArguments& p, uint3 group, threadgroup float* stage,
+                       int simdgroup, int lane) {
   const Seat seat = take_seat<kBlock>(batch_index(p.batch, group), simdgroup, lane);
   if (seat.matrix >= p.batch.count) return;
   const Window a = open_input(a_in, out, p.batch, p.a, seat.matrix);
   const Window l = open_window(out, p.batch, p.l, seat.matrix);
-  Tries tries = first_try(jitter, p.batch, p.outcome, seat.matrix);
+  Tries tries = first_try(last_entry, jitter, p.batch, p.outcome, seat.matrix);
   int verdict = kAllPositive;
   do {
     verdict = try_medium(a, out, l, tries, stage + seat.block, lane);
@@ -121,11 +124,11 @@ METAL_FUNC void medium(const device float* a_in, const device float* jitter, dev
 }  // namespace chol
 
 [[max_total_threads_per_threadgroup(chol::kSmallThreads)]] kernel void cholesky_medium(
-    const device float* a [[buffer(0)]], const device float* jitter [[buffer(1)]],
-    device float* l [[buffer(2)]], device int* outcome [[buffer(3)]],
-    const constant chol::MediumArguments& p [[buffer(4)]],
+    const device float* a [[buffer(0)]], const device float* last_entry [[buffer(1)]],
+    const device float* jitter [[buffer(2)]], device float* l [[buffer(3)]],
+    device int* outcome [[buffer(4)]], const constant chol::MediumArguments& p [[buffer(5)]],
     uint3 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
     uint lane [[thread_index_in_simdgroup]]) {
   THREADGROUP_ARRAY(float, stage, chol::kSmallSimdgroups* chol::kBlockFloats);
-  chol::medium(a, jitter, l, outcome, p, group, stage, int(simdgroup), int(lane));
+  chol::medium(a, last_entry, jitter, l, outcome, p, group, stage, int(simdgroup), int(lane));
 }

@@ -31,8 +31,7 @@ struct Batch {
   int grid_height;  // the batch is spread over the grid's y and z
 };
 
-// A batch of matrices inside a buffer. Offsets and strides count entries, and entry 0 lies at a
-// multiple of 16 bytes.
+// A batch of matrices inside a buffer. Offsets and strides count entries.
 struct View {
   long offset;
   long row_stride;
@@ -49,20 +48,29 @@ struct View {
   // Metal's buffer arguments may not alias. So a view that lies in the kernel's first written
   // buffer is read through that argument, and its own is left unused.
   bool in_output;
+  // Whether entry 0 of the buffer lies at a multiple of 16 bytes. Memory that MLX has borrowed from
+  // NumPy may not.
+  bool is_aligned;
+};
+
+// The last pivot counts as zero, and not as failed, within `fraction` times `entry` of zero.
+struct Slack {
+  View entry;  // the last of the diagonal, or empty if there is no slack
+  float fraction;
 };
 
 // What a factorization's kernels know of the whole.
 struct Factoring {
-  View last_entry;  // of A's diagonal, which sets how far below zero the last pivot may fall
-  int order;        // rows of the whole matrix
+  Slack slack;
+  int order;  // rows of the whole matrix
   BufferNumber info;
-  bool strict;  // whether a zero last pivot fails like any other
-  bool retry;   // whether matrices with an info of zero are left as they are
+  bool retry;  // whether matrices with an info of zero are left as they are
 };
 
 // How a kernel that factors whole matrices by itself ends: with info or, if there is a jitter, with
 // the float that it added to the diagonal.
 struct Outcome {
+  Slack slack;
   View jitter;
   int tries;  // after the first
   BufferNumber buffer;

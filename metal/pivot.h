@@ -28,31 +28,34 @@ METAL_FUNC float symmetric_entry(Window a, int row, int col) {
   return get(line_of(a, max(row, col)), min(row, col));
 }
 
-// The extremes of the remaining diagonal over some rows. A non-finite entry of A reaches that
-// diagonal, and there counts as the largest, +infinity.
+// What the remaining diagonal offers over some rows. A non-finite entry of A reaches that diagonal,
+// and there counts as the largest, +infinity.
 struct Candidate {
-  float largest;
-  int row;  // the first that has it
-  float smallest;
+  float largest;  // of the remainders that exceed their tolerance, or zero
+  int row;        // the first that has it
+  float noise;    // the size of the most negative remainder that its row's slack does not excuse
 };
 
 constant constexpr int kNoRow = 0x7fffffff;
 
 METAL_FUNC Candidate no_candidate() {
-  return Candidate{-INFINITY, kNoRow, INFINITY};
+  return Candidate{0.0f, kNoRow, 0.0f};
 }
 
-METAL_FUNC Candidate candidate_of(Diagonal diagonal, int row) {
-  if (is_taken(diagonal)) return Candidate{-INFINITY, row, INFINITY};
+// A negative `tolerance` stands for each row's own slack.
+METAL_FUNC Candidate candidate_of(Diagonal diagonal, int row, float tolerance, int order) {
+  if (is_taken(diagonal)) return Candidate{0.0f, row, 0.0f};
   const float remainder = diagonal.entry - diagonal.squares;
-  return isfinite(remainder) ? Candidate{remainder, row, remainder}
-                             : Candidate{INFINITY, row, 0.0f};
+  if (!isfinite(remainder)) return Candidate{INFINITY, row, 0.0f};
+  const float slack = pivot_slack(order, kEpsilon) * precise::max(diagonal.entry, 0.0f);
+  return Candidate{remainder > (tolerance < 0.0f ? slack : tolerance) ? remainder : 0.0f, row,
+                   -remainder > slack ? -remainder : 0.0f};
 }
 
 METAL_FUNC Candidate better(Candidate a, Candidate b) {
   const bool first = a.largest > b.largest || (a.largest == b.largest && a.row < b.row);
   return Candidate{first ? a.largest : b.largest, first ? a.row : b.row,
-                   min(a.smallest, b.smallest)};
+                   precise::max(a.noise, b.noise)};
 }
 
 // The best among N neighbouring lanes, for each of them.
@@ -62,7 +65,7 @@ METAL_FUNC Candidate best_across(Candidate mine) {
   for (int distance = 1; distance < N; distance *= 2) {
     mine = better(mine, Candidate{simd_shuffle_xor(mine.largest, ushort(distance)),
                                   simd_shuffle_xor(mine.row, ushort(distance)),
-                                  simd_shuffle_xor(mine.smallest, ushort(distance))});
+                                  simd_shuffle_xor(mine.noise, ushort(distance))});
   }
   return mine;
 }
@@ -71,13 +74,13 @@ template <>
 METAL_FUNC Candidate best_across<kLanes>(Candidate mine) {
   const float largest = simd_max(mine.largest);
   return Candidate{largest, simd_min(mine.largest == largest ? mine.row : kNoRow),
-                   simd_min(mine.smallest)};
+                   simd_max(mine.noise)};
 }
 
 // In memory a candidate is four floats, which hold a row's number exactly up to 2^24. The fourth
 // is free.
 METAL_FUNC float4 pack_candidate(Candidate c, float fourth) {
-  return float4(c.largest, float(min(c.row, 1 << 24)), c.smallest, fourth);
+  return float4(c.largest, float(min(c.row, 1 << 24)), c.noise, fourth);
 }
 
 METAL_FUNC Candidate unpack_candidate(float4 four) {
@@ -100,22 +103,21 @@ METAL_FUNC Candidate best_in_threadgroup(Candidate mine, threadgroup float* stag
 
 constant constexpr float kSmallestNormal = 1.17549435e-38f;
 
-// The default rule also stops at a remainder that is as negative as it is positive: that is noise.
-METAL_FUNC bool is_pivot(Candidate best, float limit, float tolerance) {
-  return best.largest > limit && best.largest >= kSmallestNormal && best.largest < INFINITY &&
-         (tolerance >= 0.0f || best.largest > -best.smallest);
+// By default, a pivot must also stand out from the noise that has made other remainders negative.
+METAL_FUNC bool is_pivot(Candidate best, float tolerance) {
+  return best.largest >= kSmallestNormal && best.largest < INFINITY &&
+         (tolerance >= 0.0f || best.largest > best.noise);
 }
 
-// What a pivot must exceed, given the first. A negative `tolerance` asks for the default. It is NaN
-// for a matrix so small that flushed denormals would outweigh rounding errors.
-METAL_FUNC float pivot_limit(Candidate first, float tolerance, int order) {
-  const float limit =
-      tolerance < 0.0f ? float(max(order, 32)) * kEpsilon * first.largest : tolerance;
-  return is_pivot(first, limit, tolerance) && first.largest < kLeastPivot ? NAN : limit;
+// The noise beyond which a matrix is indefinite, given its first candidate. It is NaN for a matrix
+// so small that flushed denormals would outweigh rounding errors.
+METAL_FUNC float noise_limit(Candidate first, float tolerance) {
+  const bool is_tiny = is_pivot(first, tolerance) && first.largest < kLeastPivot;
+  return is_tiny ? NAN : indefinite_noise(first.largest, tolerance);
 }
 
-METAL_FUNC bool is_spoiled(Candidate best, float limit) {
-  return best.largest == INFINITY || isnan(limit);
+METAL_FUNC bool is_spoiled(Candidate last, float limit) {
+  return last.largest == INFINITY || !(last.noise <= limit);
 }
 
 // A free row's entry in the new column, from its entry in the pivot's column of A - F F^T.

@@ -2,7 +2,7 @@
 // a block of 32 rows.
 //
 // Between dispatches, `diagonal` holds a Diagonal for each row, and `candidates` a packed Candidate
-// for each block, with the pivots' limit as its fourth float. Both are row-major.
+// for each block, with the limit on noise as its fourth float. Both are row-major.
 #pragma once
 
 #include "pivot.h"
@@ -33,9 +33,9 @@ METAL_FUNC float limit_of(Window candidates) {
 }
 
 // For one simdgroup, whose lanes have the block's rows.
-METAL_FUNC void put_candidate(device float* out, Window candidates, int block, Diagonal diagonal,
+METAL_FUNC void put_candidate(device float* out, Window candidates, int block, Candidate mine,
                               float limit, int lane) {
-  const Candidate best = best_across<kLanes>(candidate_of(diagonal, block * kBlock + lane));
+  const Candidate best = best_across<kLanes>(mine);
   device float4* packed = reinterpret_cast<device float4*>(out + candidates.offset);
   if (lane == 0) packed[block] = pack_candidate(best, limit);
 }

@@ -74,9 +74,9 @@ METAL_FUNC void pivoted_column(const device float* a, device float* out, device 
   const Window offers = open_window(candidates, p.batch, p.candidates, matrix);
   const float known_limit = limit_of(offers);
   const Candidate best = best_of_blocks(offers, stage, simdgroup, lane);
-  const float limit = p.column == 0 ? pivot_limit(best, p.tolerance, p.f.rows) : known_limit;
+  const float limit = p.column == 0 ? noise_limit(best, p.tolerance) : known_limit;
 
-  if (is_pivot(best, limit, p.tolerance)) {
+  if (is_pivot(best, p.tolerance)) {
     const Window f = open_window(out, p.batch, p.f, matrix);
     const bool is_free = !is_taken(diagonal);
     const float given =
@@ -96,7 +96,7 @@ METAL_FUNC void pivoted_column(const device float* a, device float* out, device 
   }
   if (simdgroup != 0) return;
   put_candidate(candidates, open_window(candidates, p.batch, p.next_candidates, matrix), block,
-                diagonal, limit, lane);
+                candidate_of(diagonal, row, p.tolerance, p.f.rows), limit, lane);
 }
 
 }  // namespace chol

@@ -82,11 +82,11 @@ METAL_FUNC void pivoted_of_width(const device float* a_buffer, device float* out
   int pivot = -1;  // of the column that has this row's number
   NO_UNROLL
   for (int column = 0; column <= p.f.cols; ++column) {
-    best = candidate_of(diagonal, row);
+    best = candidate_of(diagonal, row, p.tolerance, p.a.rows);
     best = N > kLanes ? best_in_threadgroup<2>(best, stage + kPivotedSmallThreads, simdgroup, lane)
                       : best_across<(N < kLanes ? N : kLanes)>(best);
-    if (column == 0) limit = pivot_limit(best, p.tolerance, p.a.rows);
-    const bool goes_on = column < p.f.cols && is_pivot(best, limit, p.tolerance);
+    if (column == 0) limit = noise_limit(best, p.tolerance);
+    const bool goes_on = column < p.f.cols && is_pivot(best, p.tolerance);
     if (!simd_any(goes_on)) break;
 
     const bool is_free = goes_on && !is_taken(diagonal);

@@ -16,6 +16,7 @@ struct PivotedStartArguments {
   BufferNumber rank;
   View diagonal;
   View candidates;
+  float tolerance;  // negative for the default
 };
 
 METAL_FUNC void pivoted_start(const device float* a, device float* f, device int* pivots,
@@ -34,8 +35,8 @@ METAL_FUNC void pivoted_start(const device float* a, device float* f, device int
   const Line kept = line_of(open_window(diagonals, p.batch, p.diagonal, matrix), row);
   put(diagonals, kept, 0, diagonal.entry);
   put(diagonals, kept, 1, diagonal.squares);
-  put_candidate(candidates, open_window(candidates, p.batch, p.candidates, matrix), block, diagonal,
-                0.0f, lane);
+  put_candidate(candidates, open_window(candidates, p.batch, p.candidates, matrix), block,
+                candidate_of(diagonal, row, p.tolerance, p.f.rows), 0.0f, lane);
 }
 
 }  // namespace chol

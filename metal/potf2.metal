@@ -25,7 +25,7 @@ METAL_FUNC void potf2(const device float* a, const device float* last_entry, dev
   load_lower_tile(stage, open_input(a, l, p.batch, p.a, matrix), simdgroup, lane);
   const Window dst = open_window(l, p.batch, p.l, matrix);
   finish_diagonal(l, info, p.factoring,
-                  open_input(last_entry, l, p.batch, p.factoring.last_entry, matrix), matrix, dst,
+                  open_input(last_entry, l, p.batch, p.factoring.slack.entry, matrix), matrix, dst,
                   stage, simdgroup, lane);
 }
 

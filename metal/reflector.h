@@ -75,7 +75,7 @@ METAL_FUNC void make_reflector(thread float* v, float entry, float sign) {
   const float root = fma(0.5f * inverse_root, fma(-rough_root, rough_root, pivot), rough_root);
   const float rough_cosine = entry * inverse_root;
   const float cosine = fma(inverse_root, fma(-rough_cosine, root, entry), rough_cosine);
-  const float sum = fma(abs(entry), inverse_root, 1.0f);
+  const float sum = fma(precise::abs(entry), inverse_root, 1.0f);
   const float half_power = precise::rsqrt(sum);
   const float rough_weight = half_power * half_power;
   UNROLL

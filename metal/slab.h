@@ -54,7 +54,8 @@ template <int N>
 METAL_FUNC Band band_of(Window w, int row) {
   const int index = row & (N - 1);
   const int rows = w.rows - (row - index);
-  const bool is_aligned = w.col_stride == 1 && ((w.offset | w.row_stride | w.cols) & 3) == 0;
+  const bool is_aligned =
+      w.is_aligned && w.col_stride == 1 && ((w.offset | w.row_stride | w.cols) & 3) == 0;
   const Share share = is_aligned && rows >= N ? kFoursShare
                       : column_major(w)       ? kRowShare
                                               : kColumnShare;

@@ -19,22 +19,24 @@ struct SmallArguments {
 };
 
 template <int N>
-METAL_FUNC void small_of_width(const device float* a, const device float* jitter, device float* l,
-                               device int* outcome, const constant SmallArguments& p, uint3 group,
+METAL_FUNC void small_of_width(const device float* a, const device float* last_entry,
+                               const device float* jitter, device float* l, device int* outcome,
+                               const constant SmallArguments& p, uint3 group,
                                threadgroup float* stage, int simdgroup, int lane) {
   const Seat seat = take_seat<N>(batch_index(p.batch, group), simdgroup, lane);
   const int order = p.l.rows;
   const bool exists = seat.matrix < p.batch.count;
   threadgroup float* block = stage + seat.block;
-  Tries tries = first_try(jitter, p.batch, p.outcome, seat.matrix);
+  Tries tries = first_try(last_entry, jitter, p.batch, p.outcome, seat.matrix);
   int verdict = kAllPositive;
   do {
     load_block<N>(block, open_input(a, l, p.batch, p.a, seat.matrix), seat.row);
     simdgroup_barrier(mem_flags::mem_threadgroup);
-    const float slack =
-        prepare_pivot(block + seat.row * (N + kPadding + 1), tries, seat.row == order - 1, order);
-    const float root = factor_block<N>(block, order, slack, lane);
-    verdict = least_across<N>(seat.row < order ? verdict_on(root, seat.row) : kAllPositive);
+    const float entry = block[seat.row * (N + kPadding + 1)] += tries.added;
+    const float root =
+        factor_block<N>(block, order, seat.row == order - 1 ? tries.slack : kNoSlack, lane);
+    verdict = least_across<N>(seat.row < order ? verdict_on_try(tries, root, entry, seat.row)
+                                               : kAllPositive);
     simdgroup_barrier(mem_flags::mem_threadgroup | mem_flags::mem_device);
   } while (try_again(tries, exists && has_failed(verdict)));
 
@@ -47,23 +49,28 @@ METAL_FUNC void small_of_width(const device float* a, const device float* jitter
   if (exists && seat.row == 0) write_outcome(outcome, seat.matrix, tries, verdict);
 }
 
-METAL_FUNC void small(const device float* a, const device float* jitter, device float* l,
-                      device int* outcome, const constant SmallArguments& p, uint3 group,
-                      threadgroup float* stage, int simdgroup, int lane) {
-  if (p.width == 4) small_of_width<4>(a, jitter, l, outcome, p, group, stage, simdgroup, lane);
-  if (p.width == 8) small_of_width<8>(a, jitter, l, outcome, p, group, stage, simdgroup, lane);
-  if (p.width == 16) small_of_width<16>(a, jitter, l, outcome, p, group, stage, simdgroup, lane);
-  if (p.width == 32) small_of_width<32>(a, jitter, l, outcome, p, group, stage, simdgroup, lane);
+METAL_FUNC void small(const device float* a, const device float* last_entry,
+                      const device float* jitter, device float* l, device int* outcome,
+                      const constant SmallArguments& p, uint3 group, threadgroup float* stage,
+                      int simdgroup, int lane) {
+  if (p.width == 4)
+    small_of_width<4>(a, last_entry, jitter, l, outcome, p, group, stage, simdgroup, lane);
+  if (p.width == 8)
+    small_of_width<8>(a, last_entry, jitter, l, outcome, p, group, stage, simdgroup, lane);
+  if (p.width == 16)
+    small_of_width<16>(a, last_entry, jitter, l, outcome, p, group, stage, simdgroup, lane);
+  if (p.width == 32)
+    small_of_width<32>(a, last_entry, jitter, l, outcome, p, group, stage, simdgroup, lane);
 }
 
 }  // namespace chol
 
 [[max_total_threads_per_threadgroup(chol::kSmallThreads)]] kernel void cholesky_small(
-    const device float* a [[buffer(0)]], const device float* jitter [[buffer(1)]],
-    device float* l [[buffer(2)]], device int* outcome [[buffer(3)]],
-    const constant chol::SmallArguments& p [[buffer(4)]],
+    const device float* a [[buffer(0)]], const device float* last_entry [[buffer(1)]],
+    const device float* jitter [[buffer(2)]], device float* l [[buffer(3)]],
+    device int* outcome [[buffer(4)]], const constant chol::SmallArguments& p [[buffer(5)]],
     uint3 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
     uint lane [[thread_index_in_simdgroup]]) {
   THREADGROUP_ARRAY(float, stage, chol::kSmallSimdgroups* chol::kBlockFloats);
-  chol::small(a, jitter, l, outcome, p, group, stage, int(simdgroup), int(lane));
+  chol::small(a, last_entry, jitter, l, outcome, p, group, stage, int(simdgroup), int(lane));
 }

@@ -52,8 +52,8 @@ METAL_FUNC void syrk(const device float* l10, const device float* a11,
     stage[lower_tile_offset(row, col) + mma.sm * kPitch + mma.sn] = held[i];
   }
   finish_diagonal(l11, info, p.factoring,
-                  open_input(last_entry, l11, p.batch, p.factoring.last_entry, matrix), matrix, dst,
-                  stage, simdgroup, lane);
+                  open_input(last_entry, l11, p.batch, p.factoring.slack.entry, matrix), matrix,
+                  dst, stage, simdgroup, lane);
 }
 
 }  // namespace chol

@@ -7,32 +7,33 @@ namespace chol {
 
 struct Tries {
   bool has_jitter;
-  int left;
+  int index;
+  int last;
   float jitter;
-  float scale;
+  float slack;
   float added;  // to the diagonal, in this try
 };
 
-METAL_FUNC Tries first_try(const device float* jitter, const constant Batch& batch,
-                           const constant Outcome& outcome, long matrix) {
-  if (outcome.jitter.rows == 0) return Tries{false, 0, 0.0f, 0.0f, 0.0f};
+METAL_FUNC Tries first_try(const device float* last_entry, const device float* jitter,
+                           const constant Batch& batch, const constant Outcome& outcome,
+                           long matrix) {
+  if (outcome.jitter.rows == 0) {
+    const Window entry = open_window(last_entry, batch, outcome.slack.entry, matrix);
+    return Tries{false, 0, 0, 0.0f, last_pivot_slack(outcome.slack, entry), 0.0f};
+  }
   const float least = get(line_of(open_window(jitter, batch, outcome.jitter, matrix), 0), 0);
-  return Tries{true, outcome.tries, least, 1.0f, 0.0f};
+  return Tries{true, 0, outcome.tries, least, kNoSlack, 0.0f};
 }
 
-// Adds the jitter to a lane's diagonal entry, and returns the slack of its pivot.
-METAL_FUNC float prepare_pivot(threadgroup float* entry, Tries tries, bool is_last, int order) {
-  const float value = *entry + tries.added;
-  *entry = value;
-  return is_last && !tries.has_jitter ? slack_for(value, order) : kNoSlack;
+METAL_FUNC int verdict_on_try(Tries tries, float root, float entry, int row) {
+  return verdict_on(tries.has_jitter && is_noise(root, entry, kEpsilon) ? NAN : root, row);
 }
 
 // Whether the simdgroup tries again. Those of its matrices that succeeded repeat their try.
 METAL_FUNC bool try_again(thread Tries& tries, bool failed) {
-  if (tries.left == 0 || !simd_any(failed)) return false;
-  if (failed) tries.added = tries.scale * tries.jitter;
-  tries.scale *= 10.0f;
-  --tries.left;
+  if (tries.index == tries.last || !simd_any(failed)) return false;
+  ++tries.index;
+  if (failed) tries.added = jitter_of_try(tries.jitter, tries.index);
   return true;
 }
 

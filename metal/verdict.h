@@ -1,6 +1,7 @@
 // Which pivots and divisors are accepted, and how a failure becomes LAPACK's info.
 #pragma once
 
+#include "rules.h"
 #include "window.h"
 
 namespace chol {
@@ -19,18 +20,15 @@ METAL_FUNC float root_of_pivot(float pivot, float slack) {
   const float reciprocal = precise::rsqrt(pivot);
   const float guess = pivot * reciprocal;  // NaN for an infinite pivot
   const float root = fma(fma(-guess, guess, pivot), 0.5f * reciprocal, guess);
-  return pivot >= kLeastPivot ? root : abs(pivot) <= slack ? 0.0f : NAN;
+  return pivot >= kLeastPivot ? root : precise::abs(pivot) <= slack ? 0.0f : NAN;
 }
 
-// How far from zero rounding may take the last pivot of a semi-definite matrix, given the last
-// entry of its diagonal.
-METAL_FUNC float slack_for(float entry, int order) {
+// How far from zero rounding may take the last pivot of a semi-definite matrix.
+METAL_FUNC float last_pivot_slack(const constant Slack& slack, Window last_entry) {
+  if (last_entry.rows == 0) return kNoSlack;
+  const float entry = last_entry.base[last_entry.offset];
   const bool in_range = entry == 0.0f || (entry >= kLeastPivot && entry < INFINITY);
-  return in_range ? float(max(order, 32)) * kEpsilon * entry : kNoSlack;
-}
-
-METAL_FUNC float last_pivot_slack(const constant Factoring& factoring, Window last_entry) {
-  return factoring.strict ? kNoSlack : slack_for(get(line_of(last_entry, 0), 0), factoring.order);
+  return in_range ? slack.fraction * entry : kNoSlack;
 }
 
 // Whether a retry has nothing to do for this matrix. Only the threadgroup with the last diagonal
@@ -42,7 +40,7 @@ METAL_FUNC bool is_settled(const constant Factoring& factoring, const device int
 
 // What a solve multiplies by in place of dividing. NaN if that would silently lose accuracy.
 METAL_FUNC float reciprocal_of(float entry, bool unit_diagonal) {
-  const float size = abs(entry);
+  const float size = precise::abs(entry);
   const bool in_range = size >= kLeastPivot && (size <= kGreatestDivisor || size == INFINITY);
   return unit_diagonal ? 1.0f : in_range ? 1.0f / entry : NAN;
 }

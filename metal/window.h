@@ -17,6 +17,7 @@ struct Window {
   int diagonal;
   bool below;
   bool above;
+  bool is_aligned;
 };
 
 // One row of a window. It has `cols` entries, of which those in [first, last) can be other than 0.
@@ -53,6 +54,7 @@ METAL_FUNC Window open_window(const device float* buffer, const constant Batch& 
   w.diagonal = view.diagonal;
   w.below = view.below;
   w.above = view.above;
+  w.is_aligned = view.is_aligned;
   return w;
 }
 
@@ -73,7 +75,7 @@ METAL_FUNC Window corner(Window w, int row, int col) {
 
 METAL_FUNC Window flipped(Window w) {
   return Window{w.base, w.offset,    w.col_stride, w.row_stride, w.cols,
-                w.rows, -w.diagonal, w.above,      w.below};
+                w.rows, -w.diagonal, w.above,      w.below,      w.is_aligned};
 }
 
 // Whether neighbours in a column are closer in memory than neighbours in a row.
@@ -110,7 +112,7 @@ METAL_FUNC bool has_short_rows(Window w) {
 // Whether rows are unbroken, and can move Count floats at a time.
 template <int Count>
 METAL_FUNC bool has_aligned_rows(Window w) {
-  return w.col_stride == 1 && (int(w.offset | w.row_stride) & (Count - 1)) == 0 &&
+  return w.is_aligned && w.col_stride == 1 && (int(w.offset | w.row_stride) & (Count - 1)) == 0 &&
          has_short_rows(w);
 }
 

@@ -22,8 +22,8 @@ struct Buffer {
 // The targets that the stream's device can run, the fastest last, each tuned for that device.
 std::vector<plan::Tuning> tunings(mx::Stream stream);
 
-// Bytes from the last multiple of 16 to the array's first entry.
-int misalignment(const mx::array& array);
+// Where the GPU finds the array's first entry.
+uintptr_t address_of(const mx::array& array);
 
 // Gives a row-contiguous array its memory, or throws.
 void allocate(mx::array& array, mx::Stream stream);

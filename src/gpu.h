@@ -25,9 +25,10 @@ inline bool emulated() {
   return backend() == "emulator";
 }
 
-// L L^T = A, from A's lower triangle.
-void factor(const mx::array& a, mx::array& l, mx::array& info, mx::Stream stream);
-void factor(const mx::array& a, mx::array& l, mx::Stream stream);
+// L L^T = A, from A's lower triangle. The last pivot has the slack of a matrix with `order` rows
+// that ends in `corner`, which has A's size. `info` may be null.
+void factor(const mx::array& a, const mx::array& corner, int64_t order, mx::array& l,
+            mx::array* info, mx::Stream stream);
 
 // The same for A + added I, with the first of 0, jitter, 10 jitter, ... that succeeds. `jitter` has
 // shape (..., 1, 1), and `tries` does not count the 0.

@@ -19,6 +19,7 @@ using ArrayOrNumber = std::variant<mx::array, double>;
 // ops/factors.cpp
 
 mx::array cholesky(const mx::array& a, bool upper, mx::Stream s);
+mx::array guarded_cholesky(const mx::array& a, bool upper, mx::Stream s);  // the patch's
 std::pair<mx::array, mx::array> cholesky_ex(const mx::array& a, bool upper, mx::Stream s);
 std::pair<mx::array, mx::array> cholesky_jitter(const mx::array& a, bool upper,
                                                 const ArrayOrNumber& jitter, int64_t max_tries,

@@ -121,7 +121,7 @@ def test_nothing_is_computed_until_it_is_asked_for(name):
     ],
 )
 def test_a_result_too_large_to_allocate_raises_and_the_next_call_works(name):
-    terabytes = mx.broadcast_to(mx.array(1.0), (2**16, 2**14, 2**14))
+    terabytes = mx.broadcast_to(mx.arange(2.0**16)[:, None, None], (2**16, 2**14, 2**14))
     with pytest.raises((RuntimeError, MemoryError), match=r"(?i)alloc|memory"):
         mx.eval(apply(name, terabytes, terabytes))
     check(name, positive_definite(70), gaussian(70, 2))

@@ -181,8 +181,7 @@ def test_pivoting_finds_the_rank_at_every_scale(n, rank, dtype):
         ([4, 2, 1], 2, 1),
         ([4, 2, 1], 1.9, 2),
         ([4e-300, 2e-300, 1e-300], 1.9e-300, 2),
-        ([1, 7e-15], None, 1),
-        ([1, 8e-15], None, 2),
+        ([1, 1e-200], None, 2),
         ([4, 1e-3, -1e-3], None, 1),  # lost in the noise that the last entry shows
         ([4, 1e-3, -1e-3], 0, 2),
         ([-1, -2], None, 0),

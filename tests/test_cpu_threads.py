@@ -1,7 +1,8 @@
-"""The CPU stream's threads: their number, their effect on BLAS, and that no bit depends on them."""
+"""The CPU stream's threads: their number, and that BLAS's own are left alone."""
 
 import os
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import mlx.core as mx
@@ -11,7 +12,7 @@ import scipy.linalg  # noqa: F401  (loads the BLAS that threadpoolctl must find)
 
 import mlx_cholesky as mc
 from cpu_cases import each_cpu_type, on_the_cpu, run_python
-from matrices import gaussian, positive_definite, same_bits, to_mlx
+from matrices import gaussian, positive_definite, relative_error, to_mlx
 from mlx_cholesky import _ext
 
 threadpoolctl = pytest.importorskip("threadpoolctl")
@@ -37,7 +38,7 @@ SPREAD = """
         mx.set_default_device(mx.cpu)
 
         def spread():
-            a = mx.broadcast_to(4 * mx.eye(70, dtype=mx.float64), (300, 70, 70))
+            a = mx.stack([4 * mx.eye(70, dtype=mx.float64)] * 300)
             mx.eval(a, mc.cholesky(a[0]))
             before = len(os.listdir("/proc/self/task"))
             assert mc.cholesky(a).sum().item() == 2 * 70 * 300
@@ -67,31 +68,33 @@ def every_result(a, v):
     return [np.array(x) for x in results]
 
 
-@needs_openblas
 @each_cpu_type
-@pytest.mark.parametrize("batch, n", [(5001, 6), (13, 140), (1, 660)])
-def test_the_same_bits_on_any_number_of_threads(batch, n, dtype):
-    arrays = operands(batch, n, dtype)
-    with threadpoolctl.threadpool_limits(1):
-        alone = every_result(*arrays)
-    with threadpoolctl.threadpool_limits(min(CORES, 5)):
-        shared = every_result(*arrays)
-    assert all(np.isfinite(x).all() for x in alone) and all(map(same_bits, alone, shared))
-
-
-@needs_openblas
-def test_streams_share_the_threads_and_give_blas_its_own_back():
+def test_streams_share_the_threads(dtype):
     def work(shape):
         with mx.stream(mx.new_stream(mx.cpu)):
-            return every_result(*operands(*shape, np.float64))
+            return every_result(*operands(*shape, dtype))
 
     shapes = [(3001, 6), (20, 70), (1, 400), (2, 300)]
-    with threadpoolctl.threadpool_limits(2):
-        with ThreadPoolExecutor(len(shapes)) as pool:
-            together = list(pool.map(work, shapes))
-        for shape, results in zip(shapes, together, strict=True):
-            assert all(map(same_bits, results, work(shape)))
-        assert {library["num_threads"] for library in threadpoolctl.threadpool_info()} == {2}
+    with ThreadPoolExecutor(len(shapes)) as pool:
+        together = list(pool.map(work, shapes))
+    for shape, results in zip(shapes, together, strict=True):
+        for got, want in zip(results, work(shape), strict=True):
+            assert relative_error(got, want) < 100 * np.finfo(dtype).eps
+
+
+@needs_openblas
+@pytest.mark.parametrize("shape", [(1, 1500), (200, 100)], ids=str)
+def test_the_threads_of_blas_are_left_alone(shape):
+    a = to_mlx(np.tile(np.eye(shape[1]) + 0.5, (shape[0], 1, 1)))
+    libraries = threadpoolctl.ThreadpoolController().select(user_api="blas")
+    with libraries.limit(limits=2):
+        factor, seen = mc.cholesky(a), set()
+        mx.async_eval(factor)
+        for _ in range(30):
+            seen.update(library["num_threads"] for library in libraries.info())
+            time.sleep(0.001)
+        mx.eval(factor)
+    assert seen == {2}
 
 
 @needs_linux
@@ -120,36 +123,3 @@ def test_affinity_limits_the_threads_and_a_forked_child_starts_its_own():
         os.wait()
     """
     assert run_python(SPREAD + script, **NO_LIMITS).split() == ["False", "True", "True"]
-
-
-@needs_openblas
-def test_a_library_that_keeps_its_own_threads_gets_whole_matrices():
-    """As Accelerate does. The library is known by sgemm's address, which float64 never calls."""
-    output = run_python(
-        """
-        import ctypes
-        import numpy as np
-        from scipy.linalg import cython_blas, lapack
-
-        capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
-        nowhere = capsule(("PyCapsule_New", ctypes.pythonapi))(1, None, None)
-        cython_blas.__pyx_capi__["sgemm"] = nowhere
-
-        mx.set_default_device(mx.cpu)
-        for shape in [(9, 130, 130), (1, 700, 700)]:
-            g = np.random.default_rng(0).standard_normal(shape)
-            a = g @ g.mT / shape[-1] + np.eye(shape[-1])
-            x = mx.array(a, mx.float64)
-            lower, rows = mc.cholesky(x), np.array(mc.pivoted_cholesky(x)[0])
-            assert np.array_equal(np.array(lower[0]), lapack.dpotrf(a[0])[0].T)
-            for got, want in [
-                (mc.cholesky_solve(lower, x), np.eye(shape[-1])),
-                (mc.cholesky_inv(lower), np.linalg.inv(a)),
-                (mc.cholesky_update(lower, lower), np.sqrt(2) * np.array(lower)),
-                (rows @ rows.mT, a),
-            ]:
-                print(abs(np.array(got) - want).max() < 1e-13)
-        """,
-        **NO_LIMITS | {"OPENBLAS_NUM_THREADS": "1", "VECLIB_MAXIMUM_THREADS": "2"},
-    )
-    assert output.split() == ["True"] * 8

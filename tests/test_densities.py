@@ -234,3 +234,19 @@ def test_a_fused_gradient_without_shapes_at_no_size_and_at_others():
         np.testing.assert_array_equal(
             np.array(got), np.float32([np.eye(n), 3 * np.eye(n)]), strict=True
         )
+
+
+@pytest.mark.parametrize("n", [2, 40, 70])
+def test_a_point_out_of_reach_has_no_density(n):
+    x, cov = np.zeros((6, n), np.float32), positive_definite(n) * np.float32(1e-10)
+    x[0, 0], x[1, -1], x[2], x[3, 0], x[4, :2] = np.inf, -np.inf, 1e35, 1e35, [np.inf, np.nan]
+    want = [-np.inf] * 4 + [np.nan, logpdf(x[5], 0, np.float64(cov))]
+    np.testing.assert_allclose(mc.gaussian_logpdf(to_mlx(x), 0, to_mlx(cov)), want, rtol=2e-6)
+    assert mx.isnan(mc.gaussian_logpdf(to_mlx(x), 0, -to_mlx(cov))).all()
+
+
+def test_a_broadcast_covariance_is_factored_once():
+    cov, x = positive_definite(200), gaussian(300, 200)
+    given = to_mlx(x), 0, mx.broadcast_to(to_mlx(cov), (300, 200, 200))
+    assert extra_memory(lambda: mc.gaussian_logpdf(*given)) < 40 * cov.nbytes
+    assert relative_error(mc.gaussian_logpdf(*given), logpdf(x, 0, np.float64(cov))) < TWO_SOLVES

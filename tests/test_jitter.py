@@ -50,6 +50,32 @@ def test_a_retry_of_a_matrix_with_several_strips(n):
     assert factor_residual(factor, [a[0], a[1] + np.eye(n)]) < WELL_CONDITIONED
 
 
+@pytest.mark.parametrize("n", [3, 40, 70])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_no_accepted_pivot_is_under_the_rounding_of_its_entry(n, dtype):
+    """One point, three times over, at many scales."""
+    a = np.linspace(0.5, 9.5, 40, dtype=dtype)[:, None, None] * np.eye(n, dtype=dtype)
+    a[:, -3:, -3:] = a[:, :1, :1]
+    stream = mx.cpu if dtype == np.float64 else None
+    assert (np.array(mc.cholesky_jitter(to_mlx(a), jitter=1e-4, stream=stream)[1]) > 0).all()
+
+
+@pytest.mark.parametrize("n", [2, 33, 65])
+@pytest.mark.parametrize("tries, want", [(0, np.nan), (1, 1)])
+def test_a_positive_pivot_that_is_noise_fails_a_try(n, tries, want):
+    a = np.eye(n, dtype=np.float32)
+    a[-2:, -2:] = [[1, 1], [1, 1 + 2**-23]]
+    factor, added = map(np.array, mc.cholesky_jitter(to_mlx(a), jitter=1, max_tries=tries))
+    np.testing.assert_array_equal(added, want)
+    assert np.isnan(factor).sum() == (0 if tries else n * (n + 1) // 2)
+
+
+@pytest.mark.parametrize("n", [2, 33, 65])
+def test_the_last_tries_do_not_overflow(n):
+    added = mc.cholesky_jitter(-1e32 * mx.eye(n), jitter=2e-31, max_tries=64)[1]
+    assert added.item() == pytest.approx(2e32, rel=1e-6)
+
+
 @pytest.mark.parametrize("tries, want", [(0, np.nan), (2, np.nan), (3, 100), (64, 100)])
 def test_max_tries_does_not_count_the_first(tries, want):
     added = mc.cholesky_jitter(to_mlx(with_eigenvalues(3, [1, -50])), jitter=1, max_tries=tries)[1]

@@ -1,5 +1,8 @@
 """Every operation on views: any strides, any offset, broadcast axes and very long batches."""
 
+import ctypes
+from contextlib import contextmanager
+
 import mlx.core as mx
 import numpy as np
 import pytest
@@ -8,6 +11,7 @@ from hypothesis import strategies as st
 
 from matrices import (
     ANY_CONDITION,
+    BACKEND,
     ON_GPU,
     affordable,
     either_triangle,
@@ -19,7 +23,7 @@ from matrices import (
     same_bits,
     to_mlx,
 )
-from mlx_cholesky import cholesky
+from mlx_cholesky import _ext, cholesky
 from operations import OPERATIONS, SOLVES, apply, check, each_operation, each_solve, verify
 
 pytestmark = pytest.mark.usefixtures("kernels")
@@ -64,6 +68,34 @@ def test_a_contiguous_array_at_an_odd_offset(name, n):
     verify(name, apply(name, *views), a, b)
 
 
+@contextmanager
+def skewed(arrays, skew):
+    """Only MLX's Metal allocator borrows, so the emulator has to be told to pretend."""
+
+    def pretend(skew):
+        for x in arrays if BACKEND == "emulator" else []:
+            origin = ctypes.c_void_p(np.asarray(x).ctypes.data)
+            ctypes.CDLL(_ext.__file__).emulator_set_skew(origin, skew)
+
+    pretend(skew)
+    try:
+        yield
+    finally:
+        pretend(0)
+
+
+@each_operation
+@pytest.mark.parametrize("n", [4, 32, 128])
+@pytest.mark.parametrize("offset", [1, 2, 3])
+def test_numpys_own_memory_at_an_odd_address(name, n, offset):
+    """mx.asarray may borrow the pointer, and then the buffer itself is not aligned."""
+    a, b = positive_definite(n), gaussian(n, 8)
+    slices = [np.pad(x.ravel(), (offset, 0))[offset:].reshape(x.shape) for x in (a, b)]
+    arrays = list(map(mx.asarray, slices))
+    with skewed(arrays, 4 * offset):
+        verify(name, apply(name, *arrays), a, b)
+
+
 @each_operation
 @pytest.mark.parametrize("n", [6, 70])
 def test_a_broadcast_batch(name, n):
@@ -106,7 +138,9 @@ def test_more_matrices_than_a_grid_axis_holds(name, n):
     """A short cycle of matrices, repeated: each later result must equal its first occurrence."""
     period, repeats = 7, 9400
     a, b = positive_definite(n, (period,)), gaussian(period, n, 5)
-    result = apply(name, *(mx.broadcast_to(to_mlx(x), (repeats, *x.shape)) for x in (a, b)))
+    result = apply(
+        name, *(mx.contiguous(mx.broadcast_to(to_mlx(x), (repeats, *x.shape))) for x in (a, b))
+    )
     assert mx.all(result == result[:1]).item()
     verify(name, result[-1] * 1, a, b)
 

@@ -23,6 +23,7 @@ from matrices import (
 from transform_cases import (
     CASES,
     gradients_of,
+    loss_of,
     noise_like,
     traced_once,
     unfused,  # noqa: F401
@@ -111,6 +112,47 @@ def test_a_constant_output_keeps_its_place_among_the_cotangents():
     assert mx.vjp(lambda a: mc.cholesky_ex(a)[::-1], [a], cotangents)[1][0].item() == 0.25
 
 
+# Failed matrices that are not used
+
+
+@every_function
+@pytest.mark.parametrize("n", [3, 70])
+@pytest.mark.parametrize("fault", [np.nan, np.inf, 0])
+def test_a_failed_matrix_that_is_not_used_adds_nothing_to_a_gradient(member, n, fault):
+    """Each argument in turn has the batch and the fault, and shares the others."""
+    gradients = gradients_of(lambda *x: mx.sin(member(*x)[0]).sum())
+    for which in range(len(member.kinds)):
+        inputs = member.inputs(n, batches=[(2,) * (i == which) for i in range(3)])
+        want = gradients(*member.poisoned(inputs))
+        inputs[which][1] = fault
+        assert worst_error(gradients(*member.poisoned(inputs)), want) < DERIVATIVE
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, mx.compile, traced_once])
+def test_a_fallback_replaces_a_failed_factor(transform):
+    def total(a):
+        factor, info = mc.cholesky_ex(a)
+        return mc.cholesky_logdet(mx.where(mx.expand_dims(info, (1, 2)) == 0, factor, 1)).sum()
+
+    a = np.float32([[[4, 2], [2, 5]], [[1, 2], [2, 1]], [[1, 1], [1, 1]]])
+    want = [np.linalg.inv(a[0]), np.zeros((2, 2)), np.zeros((2, 2))]
+    np.testing.assert_allclose(transform(mx.grad(total))(to_mlx(a)), want, atol=1e-6)
+
+
+@every_function
+def test_a_sound_matrix_with_a_zero_cotangent_keeps_its_second_derivative(member):
+    """At an exact fit, the Hessian of half the squared residual is that of the linear model."""
+    given = list(map(to_mlx, member.inputs(4, batches=[(), (2,), ()])))
+    fit, (change,) = member(*given), mx.jvp(member, given, given)[1]
+
+    def loss(scale):
+        return mx.square(member(*(scale * x for x in given)) - fit).sum() / 2
+
+    slope, one = mx.grad(loss), mx.array(1.0)
+    for second in (mx.grad(slope)(one), mx.jvp(slope, [one], [one])[1][0]):
+        assert second.item() == pytest.approx(mx.square(change).sum().item(), rel=DERIVATIVE)
+
+
 # Long sums
 
 
@@ -119,7 +161,7 @@ def test_shared_arguments_get_accurate_sums_of_many_equal_terms():
     count, one = 20_000, [np.float32([0.3, 1.1]), np.float32([0.7, 0.1]), positive_definite(2)]
 
     def gradients(count):
-        points = mx.broadcast_to(to_mlx(one[0]), (count, 2))
+        points = to_mlx(np.tile(one[0], (count, 1)))
         total = gradients_of(lambda *x: 0.1 * mc.gaussian_logpdf(points, *x).sum())
         return [g / count for g in total(*map(to_mlx, one[1:]))]
 
@@ -130,7 +172,7 @@ def test_shared_arguments_get_accurate_sums_of_many_equal_terms():
 def test_a_right_hand_side_shared_by_many_matrices(batch):
     a, b = triangular(3), gaussian(*(1 if size > 3 else size for size in batch), 3, 2)
     weights = gaussian(*b.shape, seed=1)
-    repeated = mx.broadcast_to(to_mlx(a), (*batch, 3, 3))
+    repeated = to_mlx(np.tile(a, (*batch, 1, 1)))
     got = mx.grad(lambda b: (mc.solve_triangular(repeated, b) * to_mlx(weights)).sum())(to_mlx(b))
     count = np.prod(batch) / np.prod(b.shape[:-2])
     assert relative_error(got * 1, count * np.linalg.solve(a.T, np.float64(weights))) < DERIVATIVE
@@ -189,6 +231,60 @@ def test_small_arguments_whose_results_overflow_raise():
 
 
 # All at once
+
+
+@settings(max_examples=150)
+@given(member=st.sampled_from(FIRST_FIVE + LOWER), gradient=st.booleans(), data=st.data())
+def test_nested_maps_over_any_axes(member, gradient, data):
+    """Each argument has some of the mapped axes, anywhere, and batch axes of its own."""
+    sizes = data.draw(st.sampled_from([(3,), (3, 2), (2, 3, 2)]))
+    has = st.lists(st.booleans(), min_size=len(sizes), max_size=len(sizes))
+    mapped = np.array([data.draw(has) for _ in member.kinds])
+    mapped[0] |= ~mapped.any(0)
+    own = [data.draw(st.sampled_from([(), (2,), (3, 1), (3, 2, 2)])) for _ in member.kinds]
+    own = [shape if shape != (3, 1) or (3, 2, 2) not in own else (2, 1) for shape in own]
+    lead = [tuple(np.array(sizes)[flags].tolist()) for flags in mapped]
+    inputs = member.inputs(3, batches=[a + b for a, b in zip(lead, own, strict=True)])
+    inputs = list(map(to_mlx, inputs))
+    plain = gradients_of(loss_of(member)) if gradient else lambda *x: [member(*x)]
+    each = [
+        plain(*(x[tuple(np.array(index)[f].tolist())] for x, f in zip(inputs, mapped, strict=True)))
+        for index in np.ndindex(sizes)
+    ]
+    want = [mx.unflatten(mx.stack(list(results)), 0, sizes) for results in zip(*each, strict=True)]
+
+    function = plain
+    for level in reversed(range(len(sizes))):
+        axes = [None] * len(inputs)
+        for i in np.flatnonzero(mapped[:, level]):
+            source = int(mapped[i, :level].sum())
+            axes[i] = data.draw(st.integers(0, inputs[i].ndim - source - 1))
+            inputs[i] = mx.moveaxis(inputs[i], source, source + axes[i])
+        function = mx.vmap(function, tuple(axes))
+    assert worst_error(function(*inputs), want) < DERIVATIVE
+
+
+@settings(max_examples=200)
+@given(
+    member=st.sampled_from([m for m in FIRST_FIVE + LOWER if len(m.kinds) > 1]),
+    mode=st.sampled_from(["value", "jvp", "vjp"]),
+    data=st.data(),
+)
+def test_a_shapeless_call_whose_broadcasting_changes_is_right_or_refused(member, mode, data):
+    function = transformed(member, mode, ())
+    compiled = traced_once(function)
+    batches = st.sampled_from([(1, 1), (1, 3), (2, 1), (2, 3)])
+    for _ in range(2):
+        given = list(map(to_mlx, member.inputs(3, batches=[data.draw(batches) for _ in range(3)])))
+        tangents = [mx.cos(x) for x in given]
+        try:
+            got = compiled(*given, *tangents)
+        except ValueError as error:
+            assert mode == "vjp"
+            assert "along other axes" in str(error) or "append" in member.name
+            return
+        assert worst_error(got, function(*given, *tangents)) < DERIVATIVE
+
 
 # How each kind of argument grows when the underlying covariance is multiplied by a scale squared.
 DEGREE = {"symmetric": 2, "graded": 2, "corner": 2, "strict": 0, "square": 0}

@@ -65,14 +65,45 @@ def test_a_tie_goes_to_the_first_row(n):
     assert pivoted(np.diag(diagonal))[1].tolist() == np.argsort(-diagonal, stable=True).tolist()
 
 
-@pytest.mark.parametrize("tol, rank", [(None, 3), (0, 4), (0.25, 2), (0.2, 3), (4, 0), (np.inf, 0)])
+@pytest.mark.parametrize("tol, rank", [(None, 4), (0, 4), (0.25, 2), (0.2, 3), (4, 0), (np.inf, 0)])
 def test_it_stops_when_no_entry_is_above_the_tolerance(tol, rank):
     assert pivoted(np.diag(np.array([1, 1e-6, 4, 0, 0.25], np.float32)), tol=tol)[2] == rank
 
 
 def test_the_default_tolerance_follows_the_type():
-    a = np.diag([1, 1e-10, 1e-15])
+    a = np.array([[1, 1], [1, 1 + 1e-6]])
     assert (pivoted(a.astype(np.float32))[2], pivoted(a, stream=mx.cpu)[2]) == (1, 2)
+
+
+@pytest.mark.parametrize("n, rank", [(2, 2), (30, 30), (30, 7), (90, 90), (200, 60)])
+def test_the_units_of_the_variables_do_not_matter(n, rank):
+    units = np.geomspace(1e6, 1e-6, n)[np.random.default_rng(n).permutation(n), None]
+    a = positive_definite(n) if rank == n else of_rank(n, rank)
+    factor, _, found = pivoted((units * a * units.T).astype(np.float32))
+    assert relative_error(gram(factor / units), a) < (ONE_SOLVE if rank == n else 1e-2)
+    assert found == n or rank < n
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("batch, n, rank", [(300, 6, 1), (100, 50, 2), (8, 150, 5)])
+def test_a_tolerance_of_zero_at_low_rank(batch, n, rank, dtype):
+    a = gram(gaussian(batch, n, rank, dtype=np.float64)).astype(dtype)
+    factor = pivoted(a, tol=0, stream=mx.cpu if dtype == np.float64 else None)[0]
+    assert relative_error(gram(factor), a) < 100 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("n", [2, 50, 140])
+@pytest.mark.parametrize("options", [{}, {"tol": 0}, {"tol": 0.4, "max_rank": 1}], ids=str)
+def test_an_indefinite_matrix_fails_alone(n, options):
+    a = np.stack([np.eye(n, dtype=np.float32)] * 5)
+    a[0, -1, -1], a[1, 0, 0], a[3], a[4, -1, 0] = -1, -0.5, -a[3], 2
+    factor, pivots, rank = map(np.array, mc.pivoted_cholesky(to_mlx(a), **options))
+    assert np.isnan(factor[[0, 1, 3, 4]]).all() and (pivots[[0, 1, 3, 4]] == -1).all()
+    assert rank.tolist() == [0, 0, factor.shape[-1], 0, 0]
+
+
+def test_a_tolerance_says_how_much_is_noise():
+    assert pivoted(np.diag(np.float32([4, -1, 1])), tol=2)[2] == 1
 
 
 def test_by_default_it_stops_at_the_level_of_the_noise():

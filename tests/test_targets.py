@@ -8,6 +8,7 @@ import mlx.core as mx
 import pytest
 
 import mlx_cholesky as mc
+from cpu_cases import run_python
 from matrices import BACKEND, gaussian, positive_definite, to_mlx
 from mlx_cholesky import _checks, _ext, _plans
 from mlx_cholesky._cases import Case, cases
@@ -107,3 +108,32 @@ def test_the_records_count_the_multiply_adds_that_run(case):
     before = count()
     mx.eval(result)
     assert count() - before == pytest.approx(expected, rel=0.02)
+
+
+def test_a_bad_setting_does_not_stop_the_import():
+    assert run_python("print(mc.backend())", MLX_CHOLESKY_TARGET="metl").split() == [BACKEND]
+
+
+@needs_kernels
+def test_a_node_and_its_derivative_keep_the_tuning_of_their_call(monkeypatch):
+    def tuned(a):
+        with monkeypatch.context() as environment:
+            environment.setenv("MLX_CHOLESKY_TARGET", "metal")
+            environment.setenv("MLX_CHOLESKY_TUNING", "strip=64")
+            factor = mc.cholesky(a)
+        mc.cholesky(a)
+        return factor
+
+    a = to_mlx(positive_definite(130, (1,)))
+    for transform in (lambda f: f, mx.vmap, lambda f: lambda a: mx.jvp(f, [a], [a])[1][0]):
+        with _plans.launches() as launched:
+            mx.eval(transform(tuned)(a))
+        assert "cholesky_trailing" in launched
+
+
+def test_the_factorizations_tuning_does_not_steer_the_update(monkeypatch):
+    def grids(tuning):
+        monkeypatch.setenv("MLX_CHOLESKY_TUNING", tuning)
+        return _plans.dispatches(Case.parse("cholesky_update:2048/16"))
+
+    assert grids("left_looking_groups=0") == grids("") != grids("update_groups=0")

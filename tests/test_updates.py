@@ -132,6 +132,68 @@ def test_derivatives_of_the_root_of_a_tall_matrix(n, k):
     np.testing.assert_allclose(np.array(got), want, atol=DERIVATIVE)
 
 
+def weighted_square(root, weights):
+    """A loss that depends on root @ root.T alone."""
+    return ((root[..., None, :] * root[..., None, :, :]).sum(-1) * to_mlx(weights)).sum()
+
+
+@pytest.mark.parametrize("n, k", [(5, 8), (5, 5), (6, 4), (40, 50), (140, 150)])
+@pytest.mark.parametrize("is_update", [False, True])
+def test_a_row_that_depends_on_others_gives_a_right_derivative_or_nan(n, k, is_update):
+    m, weights = gaussian(12 if n < 100 else 3, n, k), gaussian(n, n, seed=1)
+    m[::3, 2] = m[::3, 1]
+    m[1::3, 2] = 3 * m[1::3, 0] - m[1::3, 1]
+    m[2::3, 1] = m[2::3, 0] + m[2::3, 2] / 1000  # row 2 depends on these two, with large weights
+
+    def loss(m):
+        root = mc.cholesky_update(mx.zeros((n, n)), m) if is_update else mc.triangularize(m)
+        return weighted_square(root, weights)
+
+    wanted = (weights + weights.T) @ np.float64(m)
+    for got, want in zip(np.array(mx.grad(loss)(to_mlx(m))), wanted, strict=True):
+        assert np.isnan(got).all() or relative_error(got, want) < 1e-3
+
+
+@pytest.mark.parametrize("n, k", [(4, 6), (6, 3), (40, 45)])
+@pytest.mark.parametrize("zero_rows", [[0], [1, 2], [-1], slice(None)], ids=str)
+@pytest.mark.parametrize("scale", [1, 1e12])
+def test_derivatives_of_a_root_with_columns_of_zeros(n, k, zero_rows, scale):
+    m = (gaussian(n, k) + 3 * np.eye(n, k, dtype=np.float32)[::-1]) * np.float32(scale)
+    m[zero_rows] = 0
+    weights, direction = gaussian(n, n, seed=1), gaussian(n, k, seed=2)
+
+    def loss(m):
+        return weighted_square(mc.triangularize(m), weights)
+
+    want = (weights + weights.T) @ np.float64(m)
+    allowed = 5 * DERIVATIVE * np.linalg.norm(want)
+    assert np.linalg.norm(np.array(mx.grad(loss)(to_mlx(m))) - want) <= allowed
+    assert abs(along(loss, [direction])(to_mlx(m))[0].item() - np.vdot(want, direction)) <= allowed
+
+
+def test_a_root_whose_rank_can_grow_has_no_second_derivative():
+    def loss(t):
+        return mx.square(mc.triangularize(t * mx.eye(2) + mx.array([[1, 0], [0, 0]]))).sum()
+
+    zero, slope = mx.array(0.0), mx.grad(loss)
+    assert slope(zero).item() == pytest.approx(2)
+    assert not mx.isfinite(mx.grad(slope)(zero))
+    assert not mx.isfinite(mx.jvp(slope, [zero], [zero + 1])[1][0])
+
+
+def test_a_filter_that_starts_from_a_known_state():
+    """The root is zero, and then has a zero row. After four steps the trace is 18 q^2."""
+
+    def trace(q):
+        root = mx.zeros((2, 2))
+        for _ in range(4):
+            moved = mx.stack([root[0] + root[1], root[1]])
+            root = mc.triangularize(mx.concatenate([moved, q * mx.array([[0.0], [1]])], 1))
+        return mx.square(root).sum()
+
+    assert mx.grad(trace)(mx.array(0.5)).item() == pytest.approx(18, rel=DERIVATIVE)
+
+
 def append(a, n, upper=False):
     old = only_triangle(reference_factor(positive_definite(a.shape[-1])[:n, :n], upper), upper)
     arguments = old, a[..., :n, n:], only_triangle(a[..., n:, n:], upper)
@@ -164,6 +226,18 @@ def test_appending_to_a_failed_or_singular_factor_fails():
 
 def test_an_appended_last_pivot_may_be_zero():
     assert mc.cholesky_append(*[mx.ones((1, 1))] * 3).tolist() == [[1, 0], [1, 0]]
+
+
+@pytest.mark.parametrize("n, m", [(1, 1), (99, 1), (60, 40), (30, 70)])
+@pytest.mark.parametrize("slacks", [0.5, 2])
+def test_the_last_pivot_has_the_slack_of_the_grown_matrix(n, m, slacks):
+    """The last point repeats the first, with a variance that is a little too small."""
+    a = np.eye(n + m, dtype=np.float32)
+    a[0, -1] = a[-1, 0] = 1
+    a[-1, -1] -= slacks * max(n + m, 32) * 2**-23
+    grown = mc.cholesky_append(mx.eye(n), to_mlx(a[:n, n:]), to_mlx(a[n:, n:]))
+    np.testing.assert_array_equal(np.array(grown), np.array(mc.cholesky(to_mlx(a))))
+    assert np.isnan(grown[0, 0].item()) == (slacks > 1)
 
 
 def test_a_factor_grown_one_row_at_a_time():

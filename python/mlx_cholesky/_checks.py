@@ -6,6 +6,7 @@ holds NaN.
 
 import itertools
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,6 +23,8 @@ Matrices = NDArray[np.floating]
 # The matrices' condition numbers are about 5, so float32 leaves errors near 1e-7. One product in
 # TF32 or half precision would leave 1e-4.
 TOLERANCE = 2e-6
+
+DTYPE = ContextVar("DTYPE", default=mx.float32)
 
 # These take every width of the kernels that share a simdgroup between matrices, and every route
 # through the others.
@@ -72,9 +75,13 @@ def _columns(case: Case) -> Matrices:
     return np.random.default_rng(case.columns).standard_normal(shape, dtype=np.float32)
 
 
+def _array(x: Matrices) -> mx.array:
+    return mx.array(np.ascontiguousarray(x)).astype(DTYPE.get())
+
+
 def _operand(lower: Matrices, upper: bool = False) -> mx.array:
     poisoned = np.where(np.tri(lower.shape[-1], dtype=bool), lower, np.nan).astype(np.float32)
-    return mx.array(np.ascontiguousarray(_t(poisoned, upper)))
+    return _array(_t(poisoned, upper))
 
 
 def _error(result: mx.array, expected: Matrices) -> float:
@@ -125,7 +132,7 @@ def _cholesky_inv(case: Case, upper: bool) -> float:
 def _likelihood(case: Case, upper: bool) -> float:
     a, b = positive_definite(case.batch, case.n), _columns(case)
     inverse = np.linalg.inv(a.astype(np.float64))
-    gradient = _plans.CALLS[case.operation](mx.array(a), mx.array(b))
+    gradient = _plans.CALLS[case.operation](_array(a), _array(b))
     return _error(gradient, (inverse - inverse @ b @ _t(b) @ inverse) / 2)
 
 
@@ -185,7 +192,7 @@ def _square_error(root: mx.array, expected: Matrices) -> float:
 
 def _triangularize(case: Case, upper: bool) -> float:
     m = _columns(case)
-    l = linalg.triangularize(mx.array(m))
+    l = linalg.triangularize(_array(m))
     return _square_error(mx.tril(l), m.astype(np.float64) @ _t(m))
 
 

@@ -38,6 +38,14 @@ def add_product(
 ) -> mx.array:
     """``s + sign * a @ b``, in the buffer of ``s`` if nothing else holds that."""
 
+def guarded_cholesky(a: mx.array, upper: bool, stream: StreamOrDevice) -> mx.array:
+    """The factor of a semi-definite matrix. An indefinite one raises on evaluation."""
+
+def guarded_triangle(op: str, a: mx.array, stream: StreamOrDevice) -> mx.array:
+    """``a``, which raises on evaluation if it has a zero on its diagonal."""
+
+def load_lapack() -> None: ...
+def raise_guard_errors_as(type: type[Exception], /) -> None: ...
 def backend(stream: StreamOrDevice = None) -> Backend: ...
 
 # The GPU's plans. _plans.py documents these.

@@ -1,19 +1,51 @@
 """Put this package's functions in the place of ``mx.linalg``'s, for code that nobody will edit."""
 
+import math
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import mlx.core as mx
 import numpy as np
 
-from . import _build, linalg
+from . import _build, _ext, linalg
 from .linalg import StreamOrDevice
 
 NAMES = ("cholesky", "cholesky_inv", "solve_triangular", "tri_inv")
 
 
+# The fewest multiply-adds that are worth moving to each backend's GPU. For Metal, that is the
+# factor of a lone matrix of 1536 rows, about where published times of Accelerate and of other Metal
+# kernels cross.
+LEAST_GPU_WORK = {"metal": 1536**3 // 6, "cuda": 256**3 // 6}
+
+
+class FactorizationError(np.linalg.LinAlgError, RuntimeError):
+    """NumPy's exception for a matrix that fails, and MLX's."""
+
+
+_ext.raise_guard_errors_as(FactorizationError)
+
+
 def _has_gpu() -> bool:
-    return _build.BACKEND in ("metal", "cuda") and mx.is_available(mx.gpu)
+    return _build.BACKEND in LEAST_GPU_WORK and mx.is_available(mx.gpu)
+
+
+def _is_matrices(a: object) -> bool:
+    """Anything else is left for the operation to refuse."""
+    return (
+        isinstance(a, mx.array)
+        and a.dtype in (mx.float32, mx.float64)
+        and a.ndim >= 2
+        and a.shape[-1] == a.shape[-2]
+    )
+
+
+def _solve_work(a: mx.array, b: mx.array) -> float:
+    batches = zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=1)
+    columns = b.shape[-1] if b.ndim > 1 else 1
+    return math.prod(map(max, batches)) * a.shape[-1] ** 2 * columns / 2
 
 
 @dataclass(frozen=True)
@@ -21,12 +53,15 @@ class _Replacements:
     """The functions that a patch installs, with MLX's signatures."""
 
     keep_stream: bool
-    check_errors: bool
+    check_errors: bool | None
 
     def cholesky(
         self, a: mx.array, upper: bool = False, *, stream: StreamOrDevice = None
     ) -> mx.array:
-        stream = self._place(stream, a)
+        stream = self._place(stream, lambda: a.size * a.shape[-1] / 6, a)
+        if self.check_errors is None:
+            _ext.load_lapack()  # the second try is on the CPU
+            return _ext.guarded_cholesky(a, upper, stream)
         if self.check_errors:
             return linalg.cholesky_ex(a, upper, check_errors=True, stream=stream)[0]
         return linalg.cholesky(a, upper, stream=stream)
@@ -34,48 +69,41 @@ class _Replacements:
     def cholesky_inv(
         self, a: mx.array, upper: bool = False, *, stream: StreamOrDevice = None
     ) -> mx.array:
-        stream = self._place(stream, a)
-        inverse = linalg.cholesky_inv(a, upper, stream=stream)
-        self._check_diagonal("cholesky_inv", a, stream)
-        return inverse
+        stream = self._place(stream, lambda: a.size * a.shape[-1] / 3, a)
+        return linalg.cholesky_inv(self._guarded("cholesky_inv", a, stream), upper, stream=stream)
 
     def solve_triangular(
         self, a: mx.array, b: mx.array, *, upper: bool = False, stream: StreamOrDevice = None
     ) -> mx.array:
-        stream = self._place(stream, a, b)
-        x = linalg.solve_triangular(a, b, upper=upper, stream=stream)
-        self._check_diagonal("solve_triangular", a, stream)
-        return x
+        stream = self._place(stream, lambda: _solve_work(a, b), a, b)
+        a = self._guarded("solve_triangular", a, stream)
+        return linalg.solve_triangular(a, b, upper=upper, stream=stream)
 
     def tri_inv(
         self, a: mx.array, upper: bool = False, *, stream: StreamOrDevice = None
     ) -> mx.array:
-        stream = self._place(stream, a)
-        inverse = linalg.tri_inv(a, upper, stream=stream)
-        self._check_diagonal("tri_inv", a, stream)
-        return inverse
+        stream = self._place(stream, lambda: a.size * a.shape[-1] / 6, a)
+        return linalg.tri_inv(self._guarded("tri_inv", a, stream), upper, stream=stream)
 
-    def _place(self, stream: StreamOrDevice, *operands: mx.array) -> StreamOrDevice:
-        """Move work off the CPU, where MLX makes its callers put it, if the GPU can take it."""
-        if self.keep_stream or not _has_gpu():
+    def _place(
+        self, stream: StreamOrDevice, work: Callable[[], float], *operands: mx.array
+    ) -> StreamOrDevice:
+        """Move large work off the CPU, where MLX makes its callers put it."""
+        if self.keep_stream or not _has_gpu() or not _is_matrices(operands[0]):
             return stream
-        # What is not an array is left for the operation to refuse.
         if any(not isinstance(x, mx.array) or x.dtype == mx.float64 for x in operands):
             return stream
-        return mx.gpu if linalg.backend(stream) == "cpu" else stream
+        moves = work() >= LEAST_GPU_WORK[_build.BACKEND] and linalg.backend(stream) == "cpu"
+        return mx.gpu if moves else stream
 
-    def _check_diagonal(self, operation: str, a: mx.array, stream: StreamOrDevice) -> None:
+    def _guarded(self, operation: str, a: mx.array, stream: StreamOrDevice) -> mx.array:
         """MLX raises for a singular triangle, where our functions give non-finite values."""
-        if not self.check_errors or a.size == 0:
-            return
-        diagonal = mx.diagonal(mx.stop_gradient(a, stream=stream), 0, -2, -1, stream=stream)
-        mx.eval(diagonal)  # an exception cannot pass through NumPy's conversion
-        for *index, row in np.argwhere(np.array(diagonal) == 0)[:1].tolist():
-            place = index[0] if len(index) == 1 else tuple(index)
-            raise np.linalg.LinAlgError(
-                f"[linalg::{operation}] {f'Matrix {place}' if index else 'The matrix'} is "
-                f"singular: diagonal entry {row + 1}, counted from one, is zero."
-            )
+        if self.check_errors is False or not _is_matrices(a):
+            return a
+        a = _ext.guarded_triangle(operation, a, stream)
+        if self.check_errors:
+            mx.eval(a)
+        return a
 
 
 class Patch:
@@ -110,22 +138,24 @@ _active: list[Patch] = []  # oldest first
 _lock = threading.Lock()
 
 
-def patch(*, keep_stream: bool = False, check_errors: bool = False) -> Patch:
+def patch(*, keep_stream: bool = False, check_errors: bool | None = None) -> Patch:
     """Replace ``mx.linalg``'s ``cholesky``, ``cholesky_inv``, ``solve_triangular``, ``tri_inv``.
 
     The patch takes effect at once, for the whole process. As a context manager it is undone on
     exit, and it nests. A function that was imported by name before the patch is not replaced.
 
     Args:
-        keep_stream: Run on the stream that the caller names. By default float32 goes to the GPU
-            where there is one, since MLX makes its callers name the CPU. float64 never moves.
-        check_errors: Raise ``numpy.linalg.LinAlgError`` for a matrix that is not positive definite,
-            or a triangle with a zero on its diagonal. Each call then evaluates, which
-            ``mx.compile`` and ``mx.vmap`` do not allow.
+        keep_stream: Run on the stream that the caller names. By default large float32 work goes to
+            the GPU where there is one, since MLX makes its callers name the CPU.
+        check_errors: By default, a semi-definite matrix gets a valid factor. An indefinite one, or
+            a triangle with a zero on its diagonal, raises on evaluation, with an exception that is
+            both a ``numpy.linalg.LinAlgError`` and a ``RuntimeError``. ``True`` raises at the call,
+            for any matrix that is not positive definite; ``mx.compile`` and ``mx.vmap`` do not
+            allow that. ``False`` gives NaN.
 
     Example:
         >>> with patch():
-        ...     mx.linalg.cholesky(mx.array([[-1.0]]), stream=mx.cpu).item()
-        nan
+        ...     mx.linalg.cholesky(mx.ones((2, 2)), stream=mx.cpu).tolist()
+        [[1.0, 0.0], [1.0, 0.0]]
     """
     return Patch(_Replacements(keep_stream, check_errors))

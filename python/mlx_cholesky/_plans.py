@@ -97,7 +97,6 @@ def using(target: str) -> Iterator[None]:
         del os.environ[TARGET]
         if before is not None:
             os.environ[TARGET] = before
-        linalg.backend()  # every call reads the environment
 
 
 @contextmanager

@@ -74,19 +74,27 @@ def check_target(target: str) -> dict[str, str]:
     return failures
 
 
-def check_backend() -> dict[str, str]:
-    if linalg.backend() == "cpu":
-        failures = run_checks("CPU stream", "metal")
-        if _build.BACKEND != "cpu":
-            failures["GPU"] = f"MLX finds no GPU, so no {_build.BACKEND} kernel was run\n"
-        return failures
-
-    # A target also uses the kernels of those before it.
-    offered = _ext.offered_targets()
+def check_cpu_stream() -> dict[str, str]:
     failures = {}
-    for target in offered[: offered.index(_ext.chosen_target()) + 1]:
-        failures |= check_target(target)
+    with mx.stream(mx.cpu):
+        # In the emulator, float32 has just run the kernels.
+        for dtype in [mx.float32] * (linalg.backend() == "cpu") + [mx.float64]:
+            _checks.DTYPE.set(dtype)
+            failures |= run_checks(f"CPU stream, {str(dtype).rpartition('.')[2]}", "metal")
     return failures
+
+
+def check_backend() -> dict[str, str]:
+    failures = {}
+    if linalg.backend() != "cpu":
+        print("\nEach kernel is compiled on its first use, so some checks will wait.", flush=True)
+        # A target also uses the kernels of those before it.
+        offered = _ext.offered_targets()
+        for target in offered[: offered.index(_ext.chosen_target()) + 1]:
+            failures |= check_target(target)
+    elif _build.BACKEND != "cpu":
+        failures["GPU"] = f"MLX finds no GPU, so no {_build.BACKEND} kernel was run\n"
+    return failures | check_cpu_stream()
 
 
 def median_seconds(call: Callable[[], mx.array]) -> float:

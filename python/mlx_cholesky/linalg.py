@@ -101,9 +101,10 @@ def cholesky_jitter(
 ) -> tuple[mx.array, mx.array]:
     """Factor ``a + added * I``, adding to each matrix no more than it needs.
 
-    ``added`` is the first of ``0``, ``jitter``, ``10 * jitter``, ... that makes the matrix positive
-    definite. It is chosen during evaluation, so this works under ``mx.compile`` and ``mx.vmap``,
-    and it is a constant to derivatives. A matrix that has factored is not factored again.
+    ``added`` is the first of ``0``, ``jitter``, ``10 * jitter``, ... that leaves every pivot over
+    ``eps`` times its diagonal entry. It is chosen during evaluation, so this works under
+    ``mx.compile`` and ``mx.vmap``, and it is a constant to derivatives. A matrix that has factored
+    is not factored again.
 
     Args:
         a: Matrices of shape ``(..., n, n)``.
@@ -134,15 +135,16 @@ def pivoted_cholesky(
 ) -> tuple[mx.array, mx.array, mx.array]:
     """Factor positive semi-definite matrices, or approximate them at a lower rank.
 
-    Each pivot is the largest remaining diagonal entry, and the first on a tie. Derivatives hold the
-    pivots fixed. A non-finite entry that is read gives a factor of NaN.
+    Each pivot is the largest remaining diagonal entry over its tolerance, and the first on a tie.
+    Derivatives hold the pivots fixed. A matrix that shows itself to be indefinite, or a non-finite
+    entry that is read, gives a factor of NaN.
 
     Args:
         a: Matrices of shape ``(..., n, n)``, whose lower triangles are read.
         max_rank: The most pivots to take. Defaults to ``n``.
-        tol: Stop when no remaining diagonal entry is above this. By default it is
-            ``max(n, 32) * eps * max(diagonal)``, or minus the smallest remaining entry if that is
-            more: then rounding has made the rest indefinite.
+        tol: Stop when no remaining diagonal entry is above this. By default each row has its own,
+            ``max(n, 32) * eps * a[i, i]``, and a pivot must also exceed the size of any remaining
+            entry that rounding has made negative.
         stream: Where to run. Defaults to the default device's stream.
 
     Returns:
@@ -193,8 +195,8 @@ def triangularize(m: mx.array, *, stream: StreamOrDevice = None) -> mx.array:
     This is the step of a square-root filter: ``L.T`` is the ``R`` of a QR factorization of ``m.T``.
 
     Args:
-        m: Matrices of shape ``(..., n, k)``, of any rank. Derivatives need the first
-            ``min(n, k)`` rows to be independent.
+        m: Matrices of shape ``(..., n, k)``, of any rank. Derivatives are NaN if a row that is
+            not zero depends on those above it, before ``k`` of them are independent.
         stream: Where to run. Defaults to the default device's stream.
 
     Returns:
@@ -334,7 +336,7 @@ def gaussian_logpdf(
     comes from a closed form that is faster and smaller than differentiating the factorization.
 
     A covariance that is not positive definite gives NaN. If that value's cotangent is zero, as it
-    is after ``mx.where(mx.isnan(logpdf), 0, logpdf)``, it adds nothing to any gradient.
+    is after ``mx.where(mx.isnan(logpdf), 0, logpdf)``, it adds nothing to a first gradient.
 
     Args:
         x: Points of shape ``(..., n)``.

@@ -26,7 +26,7 @@ std::vector<std::string_view> names_of(const std::vector<plan::Target>& targets)
 }
 
 plan::Tuning tuning_named(std::string_view target) {
-  gpu::read_environment();
+  const gpu::SettingsScope scope;
   return gpu::tuning_of(plan::target_named(target));
 }
 
@@ -69,7 +69,7 @@ std::vector<std::string_view> offered_targets() {
 }
 
 std::string_view chosen_target() {
-  gpu::read_environment();
+  const gpu::SettingsScope scope;
   return plan::name_of(gpu::tuning_on(mx::to_stream({})).target);
 }
 
@@ -85,10 +85,6 @@ void define_plans(nb::module_& m) {
   m.def("plans", &plans_of);
   m.def("kernels", &kernels_of);
   m.def("launches", &launches);
-}
-
-void refresh_target() {
-  gpu::read_environment();
 }
 
 }  // namespace mlx_cholesky

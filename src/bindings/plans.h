@@ -8,7 +8,4 @@ namespace mlx_cholesky {
 // Adds the hooks that describe plans and give the kernels' source.
 void define_plans(nanobind::module_& m);
 
-// Reads the settings that choose the GPU target. Called with the GIL held, before a node is built.
-void refresh_target();
-
 }  // namespace mlx_cholesky

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -24,7 +23,9 @@ template <typename MakeWorker>
 void queue_batch(mx::Stream stream, int64_t count, double cost, const MakeWorker& make_worker) {
   const int threads = count * cost < kPieceCost ? 1 : thread_limit();
   const int64_t step = items_per_piece(cost);
-  const bool in_turn = cost > kLargeCost && (!cuts_matrices() || count < 2 * threads);
+  // Items that are taken in turn have BLAS's own threads. Ours would compete with those.
+  const bool in_turn =
+      can_serialize_blas() ? cost > kLargeCost && count < 2 * threads : cost > kPieceCost;
   const size_t wanted = in_turn ? 1 : std::min<int64_t>(threads, ceil_div(count, step));
 
   Scratch scratch(stream);
@@ -34,8 +35,6 @@ void queue_batch(mx::Stream stream, int64_t count, double cost, const MakeWorker
   } while (workers.size() < wanted && scratch.bytes() <= kSpareBytes);
 
   mx::cpu::get_command_encoder(stream).dispatch([=, workers = std::move(workers)]() mutable {
-    std::optional<SerialBlas> serial;
-    if (cuts_matrices()) serial.emplace();
     const int members = static_cast<int>(workers.size());
     const Team inner(members == 1 ? threads : 1);
     const int64_t length = in_turn ? count : step;

@@ -88,6 +88,11 @@ void for_each_band(const Team& team, const Matrix<T>& m, const F& f) {
   team.for_each_run(m.rows, std::max<int64_t>(items_per_piece(kCostOfEntry * m.columns), 64), f);
 }
 
+template <typename T>
+void zero_outside(const Team& team, const Matrix<T>& m, Part part) {
+  for_each_band(team, m, [&](int64_t top, int64_t height) { zero_outside(m, part, top, height); });
+}
+
 // `to` becomes `part` of `from`, with zeros elsewhere.
 template <typename T>
 void assign_part(const Team& team, const Matrix<T>& from, Part part, const Matrix<T>& to) {

@@ -10,8 +10,8 @@ namespace mlx_cholesky::cpu {
 
 namespace mx = mlx::core;
 
-// `info` may be null.
-void factor(const mx::array& a, mx::array& l, mx::array* info, mx::Stream stream);
+void factor(const mx::array& a, const mx::array& corner, int64_t order, mx::array& l,
+            mx::array* info, mx::Stream stream);
 
 // Factors A + added I. Try t adds jitter 10^(t - 1), for t from 1 to `tries`, after a try with
 // none. `jitter` is (..., 1, 1) and broadcasts over the batch. `added` has the batch's shape.

@@ -131,7 +131,7 @@ void factor(Group<T> a, Group<T> l) {
     for (; i + kRows <= n; i += kRows) substitute_rows<kRows, kColumns>(t, i, j);
     for (; i < n; ++i) substitute_rows<1, kColumns>(t, i, j);
   }
-  if (l.row_stride == n) zero(l);  // or it is a block of a matrix that has its zeros
+  if (l.row_stride == n) zero(l);  // or the caller writes the zeros
   for (int i = 0; i < n; ++i) {
     for (int j = 0; j <= i; ++j) l.store(i, j, t.row(i)[j]);
   }

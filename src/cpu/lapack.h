@@ -1,7 +1,8 @@
 // LAPACK and BLAS, on matrix views. The routines are SciPy's, found at run time: that is one fast
 // library on every system, and nothing to link.
 //
-// T is float or double. No matrix is empty, and each one suits BLAS.
+// T is float or double. No matrix is empty, and each one suits BLAS. A routine that works on
+// one triangle may leave anything in the other, as Accelerate's potrf does.
 #pragma once
 
 #include <cstdint>

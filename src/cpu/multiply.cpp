@@ -8,12 +8,10 @@
 #include "cpu/cpu.h"
 #include "cpu/lapack.h"
 #include "cpu/stack.h"
-#include "cpu/tiled.h"
+#include "cpu/triangles.h"
 
 namespace mlx_cholesky::cpu {
 namespace {
-
-using tiled::kTile;
 
 struct Parts {
   Part a, b, c;
@@ -53,7 +51,7 @@ struct Products {
   }
 };
 
-// Gives out the matrices of a stack as tiled::multiply takes them.
+// Gives out the matrices of a stack as multiply_triangles takes them.
 template <typename T>
 class TiledOperand {
  public:
@@ -64,7 +62,7 @@ class TiledOperand {
   }
 
   // Valid until the next call.
-  const tiled::Operand<T>& get(const Team& team, int64_t index) {
+  const Operand<T>& get(const Team& team, int64_t index) {
     if (std::exchange(source_, stack_[index].data) != stack_[index].data) {
       operand_.values = values_.get(team, index);
       if (operand_.part != Part::kFull) operand_.copy_diagonal(team);
@@ -75,7 +73,7 @@ class TiledOperand {
  private:
   Stack<T> stack_;
   BlasOperand<T> values_;
-  tiled::Operand<T> operand_;
+  Operand<T> operand_;
   const T* source_ = nullptr;
 };
 
@@ -87,8 +85,8 @@ class ShortSums {
 
   void operator()(const Team& team, int64_t i) {
     p_.start(team, i);
-    tiled::multiply(team, p_.sign, as_.get(team, i), bs_.get(team, i), T(p_.ss ? 1 : 0), p_.cs[i],
-                    p_.parts.c);
+    multiply_triangles(p_.sign, as_.get(team, i), bs_.get(team, i), T(p_.ss ? 1 : 0), p_.cs[i],
+                       p_.parts.c);
     p_.finish(team, i);
   }
 

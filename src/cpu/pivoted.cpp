@@ -18,7 +18,7 @@
 #include "cpu/cpu.h"
 #include "cpu/lapack.h"
 #include "cpu/stack.h"
-#include "cpu/tiled.h"
+#include "metal/rules.h"
 
 namespace mlx_cholesky::cpu {
 namespace {
@@ -36,35 +36,6 @@ constexpr int64_t kRowsPerPiece = 4096, kMinBlasRows = 12;
 
 // The mean distance between pivots from which memmove beats moving entries one by one.
 constexpr int64_t kMinRun = 8;
-
-struct Extremes {
-  double largest, smallest;
-};
-
-// Of the entries that are not NaN.
-Extremes extremes(const double* x, int64_t length) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  constexpr int kVectors = 4, kStep = kVectors * kLanes<double>;
-  Extremes e{-kInfinity, kInfinity};
-  int64_t i = 0;
-  if (length >= kStep) {
-    Vector<double> high[kVectors], low[kVectors];
-    for (int v = 0; v < kVectors; ++v) low[v] = Vector<double>{} + kInfinity, high[v] = -low[v];
-    for (; i + kStep <= length; i += kStep) {
-      for (int v = 0; v < kVectors; ++v) {
-        const Vector<double> next = load_vector(x + i + v * kLanes<double>);
-        high[v] = next > high[v] ? next : high[v];
-        low[v] = next < low[v] ? next : low[v];
-      }
-    }
-    for (int v = 0; v < kVectors; ++v) {
-      e = {std::max({e.largest, high[v][0], high[v][1]}),
-           std::min({e.smallest, low[v][0], low[v][1]})};
-    }
-  }
-  for (; i < length; ++i) e = {std::max(e.largest, x[i]), std::min(e.smallest, x[i])};
-  return e;
-}
 
 template <typename T>
 bool all_finite(const T* x, int64_t length) {
@@ -94,7 +65,8 @@ class Pivoter {
         complement_(
             scratch.matrix<T>(first_width_ < limit_ ? n_ - first_width_ : 0, n_ - first_width_)),
         pivot_row_(scratch.vector<T>(first_width_)),
-        diagonal_(scratch.vector<double>(n_)),
+        diagonal_(scratch.vector<T>(n_)),
+        squares_(scratch.vector<double>(n_)),
         rows_(scratch.vector<int32_t>(n_)),
         taken_(scratch.vector<int32_t>(first_width_)),
         kept_(scratch.vector<int32_t>(complement_.rows)) {}
@@ -111,7 +83,7 @@ class Pivoter {
  private:
   static constexpr int64_t kFailed = -1;
 
-  // On the diagonal, this marks a position that the panel has taken. Comparisons pass it over.
+  // In `squares_`, this marks a position that the panel has taken. Comparisons pass it over.
   static constexpr double kTaken = std::numeric_limits<double>::quiet_NaN();
 
   static int64_t first_width(int64_t n, int64_t limit) {
@@ -119,31 +91,52 @@ class Pivoter {
     return limit <= width + panel_width(n) ? limit : width;
   }
 
+  // What the remaining diagonal offers.
+  struct Candidate {
+    T largest = 0;  // of the remainders that exceed their tolerance
+    int64_t position = 0;
+    T noise = 0;  // the size of the most negative remainder that its row's slack does not excuse
+  };
+
+  // A remainder is the difference of two numbers of type T. So it is zero, or no smaller than their
+  // rounding error, and dividing by its root cannot magnify other rounding errors by much.
+  Candidate candidate() const {
+    const T fraction = chol::pivot_slack(n_, std::numeric_limits<T>::epsilon());
+    const double tol = tol_ * scale_;
+    Candidate best;
+    for (int64_t i = 0; i < size_; ++i) {
+      const T remainder = diagonal_[i] - static_cast<T>(squares_[i]);
+      if (!(remainder > best.largest || -remainder > best.noise)) continue;
+      const T slack = fraction * std::max(diagonal_[i], T{0});
+      if (remainder > (tol < 0 ? slack : tol)) best = {remainder, i, best.noise};
+      if (-remainder > slack) best.noise = -remainder;
+    }
+    return best;
+  }
+
   // Returns the rank.
   int64_t factor(const Team& team, const Matrix<T>& a, const Matrix<T>& f, int32_t* pivots) {
     if (!start(a)) return kFailed;
-    Extremes e = extremes(diagonal_, size_);
-    constexpr double kEpsilon = std::numeric_limits<T>::epsilon();
-    const double tol =
-        tol_ >= 0 ? tol_ * scale_ : std::max<int64_t>(n_, 32) * kEpsilon * std::max(e.largest, 0.0);
+    Candidate best = candidate();
+    const double most_noise = chol::indefinite_noise<double>(best.largest, tol_ * scale_);
     for_each_band(team, f, [&](int64_t top, int64_t height) {
       std::fill_n(&f(top, 0), height * limit_, T{0});
     });
     int64_t rank = 0;
     for (; rank < limit_; ++rank) {
       // By default, a pivot must also stand out from the noise that has made others negative.
-      if (e.largest <= tol || (tol_ < 0 && e.largest <= -e.smallest)) break;
+      if (best.largest <= (tol_ < 0 ? best.noise : 0)) break;
       if (width_ == (rank == width_ ? first_width_ : panel_width(size_))) {
         store_panel(team, f, rank);
-        subtract_panel(team);
+        subtract_panel();
+        best = candidate();
       }
-      const int64_t p = std::find(diagonal_, diagonal_ + size_, e.largest) - diagonal_;
-      pivots[rank] = rows_[p];
-      if (!add_column(team, p)) return kFailed;
-      e = extremes(diagonal_, size_);
+      pivots[rank] = rows_[best.position];
+      if (!add_column(team, best.position, std::sqrt(best.largest))) return kFailed;
+      best = candidate();
     }
     store_panel(team, f, rank);
-    return rank;
+    return best.noise > most_noise ? kFailed : rank;
   }
 
   // Returns whether the diagonal is finite.
@@ -158,14 +151,14 @@ class Pivoter {
     constexpr T kSmall = std::is_same_v<T, float> ? 0x1p-64 : 0x1p-512;
     scale_ = s_scale_ = largest < kSmall ? 1 / kSmall : 1;
     for (int64_t i = 0; i < n_; ++i) diagonal_[i] = a(i, i) * scale_;
+    std::fill_n(squares_, n_, 0.0);
     return all_finite(diagonal_, n_);
   }
 
   // Returns whether the column is finite.
-  bool add_column(const Team& team, int64_t p) {
+  bool add_column(const Team& team, int64_t p, T root) {
     T* column = &panel_(width_, 0);
     for (int64_t j = 0; j < width_; ++j) pivot_row_[j] = panel_(j, p);
-    const T root = static_cast<T>(std::sqrt(diagonal_[p]));
     team.for_each_run(
         size_, kRowsPerPiece, [&, s = s_, scale = s_scale_](int64_t top, int64_t height) {
           const int64_t bottom = top + height, middle = std::clamp(p, top, bottom);
@@ -182,12 +175,12 @@ class Pivoter {
           }
           for (int64_t i = top; i < bottom; ++i) {
             column[i] /= root;
-            diagonal_[i] -= double{column[i]} * column[i];
+            squares_[i] += double{column[i]} * column[i];
           }
         });
     for (int64_t t = 0; t < width_; ++t) column[taken_[t]] = 0;
     column[p] = root;
-    diagonal_[p] = kTaken;
+    squares_[p] = kTaken;
     taken_[width_++] = static_cast<int32_t>(p);
     return all_finite(column, size_);
   }
@@ -224,10 +217,10 @@ class Pivoter {
     }
   }
 
-  void subtract_panel(const Team& team) {
+  void subtract_panel() {
     int64_t left = 0;
     for (int32_t i = 0; i < size_; ++i) {
-      (std::isnan(diagonal_[i]) ? taken_[i - left] : kept_[left++]) = i;
+      (std::isnan(squares_[i]) ? taken_[i - left] : kept_[left++]) = i;
     }
     for (int64_t i = 0; i < left; ++i) {
       T* row = &complement_(i, 0);
@@ -237,11 +230,12 @@ class Pivoter {
     }
     for (int64_t j = 0; j < width_; ++j) squeeze(&panel_(j, 0), 1, &panel_(j, 0), left);
     squeeze(diagonal_, 1, diagonal_, left);
+    squeeze(squares_, 1, squares_, left);
     squeeze(rows_, 1, rows_, left);
     size_ = left;
     s_ = complement_.block(0, 0, size_, size_);
     s_scale_ = 1;
-    tiled::subtract_square(team, panel_.block(0, 0, width_, size_).transposed(), s_);
+    syrk(panel_.block(0, 0, width_, size_).transposed(), s_);
     width_ = 0;
   }
 
@@ -255,7 +249,8 @@ class Pivoter {
   Matrix<T> panel_;       // P^T
   Matrix<T> complement_;  // holds S after the first panel
   T* pivot_row_;          // P[p, :]
-  double* diagonal_;      // of S - P P^T
+  T* diagonal_;           // of A
+  double* squares_;       // the sum over each row of F
   int32_t* rows_;         // the row of A at each position
   int32_t* taken_;        // the positions of the panel's pivots
   int32_t* kept_;         // the other positions, once the panel is full

@@ -4,8 +4,8 @@
 
 #include "cpu/batch.h"
 #include "cpu/cpu.h"
+#include "cpu/lapack.h"
 #include "cpu/stack.h"
-#include "cpu/tiled.h"
 
 namespace mlx_cholesky::cpu {
 namespace {
@@ -74,20 +74,20 @@ class Solver {
       for (int64_t i = first; i < first + count; ++i) assign_nan(s_.xs[i], Part::kFull);
     } else if (count == 1) {
       assign_part(team, s_.bs[first], Part::kFull, s_.xs[first]);
-      tiled::solve(team, a, s_.triangle, s_.unit_diagonal, s_.xs[first]);
+      trsm(a, s_.triangle, s_.unit_diagonal, s_.xs[first]);
     } else {
-      solve_together(team, a, first, count);
+      solve_together(a, first, count);
     }
   }
 
  private:
   // Stored column by column, the right-hand sides form one wide matrix in the result's own memory.
-  void solve_together(const Team& team, const Matrix<T>& a, int64_t first, int64_t count) {
+  void solve_together(const Matrix<T>& a, int64_t first, int64_t count) {
     const int64_t n = a.rows, columns = s_.xs[0].columns;
     const auto stored = [&](int64_t i) { return Matrix<T>::packed(s_.xs[i].data, columns, n); };
     for (int64_t i = first; i < first + count; ++i) copy(s_.bs[i].transposed(), stored(i));
     const Matrix<T> wide = Matrix<T>::packed(s_.xs[first].data, count * columns, n).transposed();
-    tiled::solve(team, a, s_.triangle, s_.unit_diagonal, wide);
+    trsm(a, s_.triangle, s_.unit_diagonal, wide);
     if (columns == 1) return;
     for (int64_t i = first; i < first + count; ++i) {
       copy(stored(i), transpose_);
@@ -132,11 +132,12 @@ void queue_inverses(const Stack<T>& ls, const Stack<T>& ws, mx::Stream stream) {
       };
     });
   }
-  queue_batch(stream, ws.size(), cost, [&](Scratch& scratch) {
-    return [ws, operand = BlasOperand<T>(ls, Part::kLower, scratch)](const Team& team,
-                                                                     int64_t i) mutable {
-      const Matrix<T> l = operand.get(team, i);
-      is_singular(l) ? assign_nan(ws[i], Part::kLower) : tiled::invert(team, l, ws[i]);
+  queue_batch(stream, ws.size(), cost, [&](Scratch&) {
+    return [=](const Team& team, int64_t i) {
+      if (is_singular(ls[i])) return assign_nan(ws[i], Part::kLower);
+      assign_part(team, ls[i], Part::kLower, ws[i]);
+      trtri(ws[i]);
+      zero_outside(team, ws[i], Part::kLower);
     };
   });
 }

@@ -16,7 +16,6 @@ namespace {
 
 struct Loop {
   void take_pieces(int member) {
-    const SerialBlas serial;
     for (int64_t piece; (piece = next++) < count;) body(piece, member);
   }
 
@@ -38,6 +37,7 @@ class Pool {
     open_.push_back(&loop);
     lock.unlock();
     for (int i = 0; i < loop.places; ++i) opened_.notify_one();
+    const SerialBlas serial;
     loop.take_pieces(0);
     lock.lock();
     open_.remove(&loop);
@@ -53,6 +53,7 @@ class Pool {
   }
 
   void help() {
+    const SerialBlas serial;
     std::unique_lock lock(mutex_);
     while (true) {
       opened_.wait(lock, [&] { return !open_.empty(); });

@@ -1,7 +1,6 @@
 // The threads that share a loop: the caller, and helpers from one pool that serves every stream.
 //
-// Work is cut into pieces by its shape alone, and no two pieces write the same entry. So the bits
-// of a result depend neither on the size of the team nor on who took which piece.
+// Work is cut into pieces by its shape alone, and no two pieces write the same entry.
 #pragma once
 
 #include <algorithm>
@@ -31,7 +30,7 @@ class Team {
 
   // Calls f(piece, member) for each piece below `count`, and returns when all are done. Pieces
   // start in order. `member` is below the team's size, and tells the threads apart. `f` must not
-  // throw. Where there are several pieces, BLAS runs serially in them.
+  // throw. Where threads share the pieces, BLAS is asked to run serially in them.
   template <typename F>
   void for_each(int64_t count, const F& f) const {
     if (count == 1) {

@@ -1,5 +1,4 @@
-// The routines of lapack.h, cut into tiles that a team shares. Where BLAS keeps its own threads
-// (see cuts_matrices), a matrix is one tile, unless it pays to follow a triangle.
+// Products whose operands or results are triangles, as calls to gemm that skip the zeros.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +6,7 @@
 #include "cpu/matrix.h"
 #include "cpu/team.h"
 
-namespace mlx_cholesky::cpu::tiled {
+namespace mlx_cholesky::cpu {
 
 // Large enough for gemm to run near its peak, and small enough to follow a diagonal closely.
 constexpr int64_t kTile = 256;
@@ -32,24 +31,7 @@ struct Operand {
 // C = alpha A B + beta C, where beta is 0 or 1. Unless `c_part` is full, C's lower triangle is
 // computed, and the other is left undefined.
 template <typename T>
-void multiply(const Team& team, T alpha, const Operand<T>& a, const Operand<T>& b, T beta,
-              const Matrix<T>& c, Part c_part = Part::kFull);
+void multiply_triangles(T alpha, const Operand<T>& a, const Operand<T>& b, T beta,
+                        const Matrix<T>& c, Part c_part);
 
-// The lower triangle of C = C - A A^T.
-template <typename T>
-void subtract_square(const Team& team, const Matrix<T>& a, const Matrix<T>& c);
-
-// Factors the lower triangle of `a` in place, and returns LAPACK's `info`.
-template <typename T>
-int64_t factor(const Team& team, const Matrix<T>& a);
-
-// X = A^-1 X, where A is the lower or the upper triangle of `a`.
-template <typename T>
-void solve(const Team& team, const Matrix<T>& a, Part triangle, bool unit_diagonal,
-           const Matrix<T>& x);
-
-// W = L^-1, where L is not singular and `w` has unbroken rows.
-template <typename T>
-void invert(const Team& team, const Matrix<T>& l, const Matrix<T>& w);
-
-}  // namespace mlx_cholesky::cpu::tiled
+}  // namespace mlx_cholesky::cpu

@@ -54,14 +54,14 @@ std::vector<plan::Tuning> tunings(mx::Stream stream) {
   for (const plan::Target target : card.targets()) {
     plan::Tuning& tuning = offered.emplace_back(plan::tuning_for(target));
     tuning.multiprocessors = card.multiprocessors();
-    tuning.left_looking_groups = 4 * card.multiprocessors();
+    tuning.left_looking_groups = tuning.update_groups = 4 * card.multiprocessors();
     if (!card.starts_early(target)) tuning.overlap_percent = 0;
   }
   return offered;
 }
 
-int misalignment(const mx::array& array) {
-  return static_cast<int>(reinterpret_cast<uintptr_t>(mx::gpu_ptr<char>(array)) % 16);
+uintptr_t address_of(const mx::array& array) {
+  return reinterpret_cast<uintptr_t>(mx::gpu_ptr<char>(array));
 }
 
 void run(const plan::Plan& plan, std::vector<Buffer>& buffers, mx::Stream stream) {

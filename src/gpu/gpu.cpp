@@ -2,7 +2,10 @@
 
 #include "gpu.h"
 
+#include <limits>
+
 #include "gpu/operation.h"
+#include "metal/rules.h"
 #include "plan/views.h"
 
 namespace mlx_cholesky::gpu {
@@ -19,14 +22,15 @@ std::string_view backend() {
   return MLX_CHOLESKY_BACKEND;
 }
 
-void factor(const mx::array& a, mx::array& l, mx::array& info, mx::Stream stream) {
-  Operation op({a}, {&l, &info}, stream);
-  if (info.size() > 0) op.run(plan::Factor{op.batch(), op.input(0), op.output(), op.output(1)});
-}
-
-void factor(const mx::array& a, mx::array& l, mx::Stream stream) {
-  Operation op({a}, {&l}, stream);
-  if (l.size() > 0) op.run(plan::Factor{op.batch(), op.input(0), op.output(), scratch_info(op)});
+void factor(const mx::array& a, const mx::array& corner, int64_t order, mx::array& l,
+            mx::array* info, mx::Stream stream) {
+  Operation op({a, corner}, info ? std::vector{&l, info} : std::vector{&l}, stream);
+  if ((info ? *info : l).size() == 0) return;
+  const int last = l.shape(-1) - 1;
+  const chol::Slack slack{last < 0 ? plan::View{} : plan::submatrix(op.input(1), last, last, 1, 1),
+                          chol::pivot_slack(order, std::numeric_limits<float>::epsilon())};
+  op.run(plan::Factor{op.batch(), op.input(0), op.output(), info ? op.output(1) : scratch_info(op),
+                      slack});
 }
 
 void factor_with_jitter(const mx::array& a, const mx::array& jitter, int tries, mx::array& l,

@@ -18,15 +18,22 @@ constexpr int64_t kAlignment = 4 * kEntryBytes;
 
 thread_local Rehearsal* rehearsal = nullptr;
 
-// In bytes from the first entry: the last multiple of 16 at or before the lowest address.
-int64_t start_of(const mx::array& array) {
-  if (array.size() == 0) return 0;
+struct Start {
+  int64_t bytes;  // from the first entry
+  bool is_aligned;
+};
+
+// Where to bind an array: at the last multiple of 16 at or before its lowest address, if its buffer
+// reaches so far back.
+Start start_of(const mx::array& array) {
+  if (array.size() == 0) return {0, true};
   int64_t lowest = 0;
   for (int axis = 0; axis < static_cast<int>(array.ndim()); ++axis) {
     lowest += std::min<int64_t>(0, (array.shape(axis) - 1) * array.strides(axis)) * kEntryBytes;
   }
-  const int64_t phase = lowest + (rehearsal ? 0 : executor::misalignment(array));
-  return lowest - (phase % kAlignment + kAlignment) % kAlignment;
+  if (rehearsal) return {lowest, true};
+  const int64_t aligned = lowest - (executor::address_of(array) + lowest) % kAlignment;
+  return array.offset() + aligned >= 0 ? Start{aligned, true} : Start{lowest, false};
 }
 
 mx::array allocate_scratch(int64_t bytes, mx::Stream stream) {
@@ -67,7 +74,7 @@ void Operation::add_buffer(const mx::array& array, int matrix_axes) {
     throw std::logic_error("[mlx_cholesky] The kernels take only float32.");
   }
   // Kernels index a result that is not a matrix from its binding, and take it entry by entry.
-  const int64_t start = matrix_axes < 2 ? 0 : start_of(array);
+  const auto [start, is_aligned] = matrix_axes < 2 ? Start{0, false} : start_of(array);
   views_.push_back({.offset = -start / kEntryBytes,
                     .row_stride = matrix_axes > 1 ? array.strides(-2) : 0,
                     .col_stride = matrix_axes > 0 ? array.strides(-1) : 0,
@@ -75,7 +82,8 @@ void Operation::add_buffer(const mx::array& array, int matrix_axes) {
                     .cols = matrix_axes > 0 ? array.shape(-1) : 1,
                     .buffer = static_cast<int>(buffers_.size()),
                     .below = true,
-                    .above = true});
+                    .above = true,
+                    .is_aligned = is_aligned});
   buffers_.push_back({array, start});
   matrix_axes_.push_back(matrix_axes);
 }

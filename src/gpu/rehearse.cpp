@@ -48,7 +48,7 @@ std::vector<std::pair<std::string, plan::Plan>> rehearse(const std::vector<mx::a
       outputs.emplace_back(output.shape(), output.dtype(), nullptr, std::vector<mx::array>{});
     }
     Rehearsal rehearsal(tuning);
-    primitive->eval_gpu(inputs, outputs);
+    primitive->eval_kernels(inputs, outputs);
     for (plan::Plan& plan : rehearsal.plans) steps.emplace_back(primitive->name(), std::move(plan));
   };
   for (const mx::array& result : results) visit(result);

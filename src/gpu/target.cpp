@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <mutex>
-#include <optional>
 #include <stdexcept>
+#include <utility>
 
 #include "executor.h"
 
@@ -12,18 +11,7 @@ namespace mlx_cholesky::gpu {
 
 namespace {
 
-struct Request {
-  std::optional<plan::Target> target;
-  std::string settings;
-};
-
-std::mutex mutex;
-Request latest;
-
-Request current() {
-  const std::lock_guard lock(mutex);
-  return latest;
-}
+thread_local Settings in_force;
 
 // Calls `use` with a variable's value, unless it is empty, and names the variable in a refusal.
 template <typename Use>
@@ -39,8 +27,8 @@ void with_variable(const char* name, Use use) {
 
 }  // namespace
 
-void read_environment() {
-  Request request;
+Settings Settings::from_environment() {
+  Settings request;
   with_variable("MLX_CHOLESKY_PORTABLE", [&](std::string_view value) {
     if (value != "0") request.target = plan::Target::kMetal;
   });
@@ -49,29 +37,38 @@ void read_environment() {
   with_variable("MLX_CHOLESKY_TUNING", [&](std::string_view value) {
     plan::Tuning trial;
     plan::adjust(trial, value);
-    request.settings = value;
+    request.tuning = value;
   });
-  const std::lock_guard lock(mutex);
-  latest = std::move(request);
+  return request;
+}
+
+SettingsScope::SettingsScope(Settings settings)
+    : outer_(std::exchange(in_force, std::move(settings))) {}
+
+SettingsScope::~SettingsScope() {
+  in_force = std::move(outer_);
+}
+
+const Settings& SettingsScope::current() {
+  return in_force;
 }
 
 plan::Tuning tuning_on(mlx::core::Stream stream) {
-  const Request request = current();
   std::vector<plan::Tuning> offered = executor::tunings(stream);
-  const plan::Target target = request.target.value_or(offered.back().target);
+  const plan::Target target = in_force.target.value_or(offered.back().target);
   const auto found = std::ranges::find(offered, target, &plan::Tuning::target);
   if (found == offered.end()) {
     throw std::invalid_argument("[mlx_cholesky] MLX_CHOLESKY_TARGET asks for " +
                                 std::string(plan::name_of(target)) +
                                 ", which this device and build cannot run.");
   }
-  plan::adjust(*found, request.settings);
+  plan::adjust(*found, in_force.tuning);
   return *found;
 }
 
 plan::Tuning tuning_of(plan::Target target) {
   plan::Tuning tuning = plan::tuning_for(target);
-  plan::adjust(tuning, current().settings);
+  plan::adjust(tuning, in_force.tuning);
   return tuning;
 }
 

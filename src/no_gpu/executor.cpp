@@ -20,7 +20,7 @@ std::vector<plan::Tuning> tunings(mx::Stream) {
   refuse();
 }
 
-int misalignment(const mx::array&) {
+uintptr_t address_of(const mx::array&) {
   refuse();
 }
 

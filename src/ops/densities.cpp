@@ -9,7 +9,7 @@ namespace {
 // Vectors as matrices of one column, and a scalar as a matrix of one entry.
 mx::array as_columns(const mx::array& x, mx::Dtype dtype, mx::Stream s) {
   const auto cast = mx::astype(x, dtype, s);
-  return x.ndim() == 0 ? mx::expand_dims(cast, {0, 1}, s) : mx::expand_dims(cast, -1, s);
+  return x.ndim() == 0 ? as_matrices(cast, s) : mx::expand_dims(cast, -1, s);
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ mx::array checked_jitter(std::string_view op, const ArrayOrNumber& jitter, const
     if (!(std::isfinite(*number) && *number >= 0)) {
       refuse(op, "jitter must be finite and not negative. Received ", *number, ".");
     }
-    return mx::expand_dims(mx::array(*number, a.dtype()), {0, 1}, s);
+    return as_matrices(mx::array(*number, a.dtype()), s);
   }
   const auto& values = std::get<mx::array>(jitter);
   if (values.dtype() == mx::complex64) refuse(op, "jitter must be real. Received complex64.");
@@ -32,7 +32,7 @@ mx::array checked_jitter(std::string_view op, const ArrayOrNumber& jitter, const
     refuse(op, "jitter must broadcast to the batch shape ", batch_shape(a),
            ". Received array with shape ", values.shape(), ".");
   }
-  return mx::expand_dims(mx::astype(mx::stop_gradient(values, s), a.dtype(), s), {-2, -1}, s);
+  return as_matrices(mx::astype(mx::stop_gradient(values, s), a.dtype(), s), s);
 }
 
 }  // namespace
@@ -40,6 +40,11 @@ mx::array checked_jitter(std::string_view op, const ArrayOrNumber& jitter, const
 mx::array cholesky(const mx::array& a, bool upper, mx::Stream s) {
   check_matrix("cholesky", kSubject, a, s);
   return transposed_if(upper, factor(transposed_if(upper, a, s), /*with_info=*/false, s)[0], s);
+}
+
+mx::array guarded_cholesky(const mx::array& a, bool upper, mx::Stream s) {
+  check_matrix("cholesky", kSubject, a, s);
+  return transposed_if(upper, guarded_factor(transposed_if(upper, a, s), s), s);
 }
 
 std::pair<mx::array, mx::array> cholesky_ex(const mx::array& a, bool upper, mx::Stream s) {

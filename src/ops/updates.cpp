@@ -50,7 +50,7 @@ mx::array cholesky_append(const mx::array& l, const mx::array& b, const mx::arra
   const auto x = solve({old, Part::kLower}, mx::astype(b, dtype, s), s);
   const auto corner = transposed_if(upper, mx::astype(c, dtype, s), s);
   const auto schur = add_product(corner, -1, {transposed(x, s)}, {x}, Part::kFull, s);
-  const auto r = factor(schur, /*with_info=*/false, s)[0];
+  const auto r = factor_complement(schur, x, corner, s);
 
   // For each matrix of the batch: zero, or NaN if it failed.
   const auto verdict = scaled(sum_along(diagonal(mx::stop_gradient(r, s), s), -2, s), 0, s);

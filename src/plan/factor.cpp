@@ -6,6 +6,7 @@
 
 #include "plan/records/fixup.h"
 #include "plan/records/jitter.h"
+#include "plan/records/judge_try.h"
 #include "plan/records/medium.h"
 #include "plan/records/potf2.h"
 #include "plan/records/small.h"
@@ -58,9 +59,12 @@ void factor_strips(Plan& plan, const Factor& f, const Factoring& whole) {
   }
 }
 
-// All but the fixup.
+// A retry finds the zeros above the diagonal in place.
 void try_to_factor(Plan& plan, const Factor& f, const Factoring& whole) {
   if (!tuned::factor(plan, f, whole)) factor_strips(plan, f, whole);
+  if (!whole.retry && !tuned::is_packed(plan.tuning(), f)) {
+    plan.add(chol::FixupArguments{f.batch, lower(f.l)});
+  }
 }
 
 // Up to a tile, one kernel does everything.
@@ -72,18 +76,12 @@ void factor_whole(Plan& plan, const Factor& f, const chol::Outcome& outcome) {
   }
 }
 
-void fix_up(Plan& plan, const Factor& f) {
-  if (!tuned::is_packed(plan.tuning(), f)) plan.add(chol::FixupArguments{f.batch, lower(f.l)});
-}
-
 }  // namespace
 
 void schedule(Plan& plan, const Factor& f) {
   const int n = f.l.rows;
-  if (n <= kTile) return factor_whole(plan, f, {.buffer = f.info.buffer});
-  const View last_entry = submatrix(f.a, n - 1, n - 1, 1, 1);
-  try_to_factor(plan, f, {.last_entry = last_entry, .order = n, .info = f.info.buffer});
-  fix_up(plan, f);
+  if (n <= kTile) return factor_whole(plan, f, {.slack = f.slack, .buffer = f.info.buffer});
+  try_to_factor(plan, f, {.slack = f.slack, .order = n, .info = f.info.buffer});
 }
 
 // Every try is dispatched, since the host cannot know which are needed. A retry's threadgroups end
@@ -91,25 +89,17 @@ void schedule(Plan& plan, const Factor& f) {
 void schedule(Plan& plan, const JitteredFactor& problem) {
   const Factor& f = problem.factor;
   if (f.l.rows <= kTile) {
-    return factor_whole(plan, f, {problem.jitter, problem.tries, problem.added.buffer});
+    return factor_whole(plan, f, {{}, problem.jitter, problem.tries, problem.added.buffer});
   }
-  Factoring whole{.order = f.l.rows, .info = f.info.buffer, .strict = true};
-  try_to_factor(plan, f, whole);
-  whole.retry = true;
-  double scale = 1;
-  for (int tried = 0; tried <= problem.tries; ++tried, scale *= 10) {
-    plan.add(chol::JitterArguments{.batch = f.batch,
-                                   .a = f.a,
-                                   .jitter = problem.jitter,
-                                   .info = f.info,
-                                   .l = f.l,
-                                   .added = problem.added.buffer,
-                                   .scale = static_cast<float>(scale),
-                                   .is_first = tried == 0,
-                                   .is_last = tried == problem.tries});
-    if (tried < problem.tries) try_to_factor(plan, {f.batch, f.l, f.l, f.info}, whole);
+  for (int index = 0; index <= problem.tries; ++index) {
+    const bool retry = index > 0;
+    try_to_factor(plan, {f.batch, retry ? f.l : f.a, f.l, f.info},
+                  {.order = f.l.rows, .info = f.info.buffer, .retry = retry});
+    plan.add(chol::JudgeTryArguments{f.batch, f.a, problem.jitter, f.l, f.info.buffer,
+                                     problem.added.buffer, index});
+    plan.add(chol::JitterArguments{f.batch, f.a, problem.jitter, f.info, f.l, index + 1,
+                                   /*gives_up=*/index == problem.tries});
   }
-  fix_up(plan, f);
 }
 
 }  // namespace mlx_cholesky::plan

@@ -38,7 +38,7 @@ void pivot_by_columns(Plan& plan, const Pivoted& p) {
 
   View a = lower(p.a);
   plan.add(chol::PivotedStartArguments{p.batch, a, p.f, p.pivots.buffer, p.rank.buffer, diagonal,
-                                       candidates(0)});
+                                       candidates(0), p.tolerance});
   const int strip = strip_for(p.f);
   for (int column = 0, first = 0; column < p.f.cols; ++column) {
     if (column == first + strip) {

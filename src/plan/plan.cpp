@@ -42,7 +42,7 @@ BufferNumber Plan::add_scratch(const std::string& name, int64_t bytes) {
 View Plan::add_scratch(const std::string& name, const Batch& batch, int rows, int cols) {
   if (static_cast<double>(batch.count) * rows * cols >= 0x1p60) too_large();
   View view{.row_stride = cols, .col_stride = 1, .rows = rows, .cols = cols};
-  view.below = view.above = true;
+  view.below = view.above = view.is_aligned = true;
   int64_t entries = int64_t{rows} * cols;
   for (int axis = batch.axes - 1; axis >= 0; --axis) {
     view.batch_strides[axis] = entries;

@@ -13,6 +13,7 @@ struct Factor {
   View a;
   View l;
   View info;
+  chol::Slack slack;
 };
 
 // The same for A + added I, with the first of 0, jitter, 10 jitter, ... that succeeds.

@@ -23,6 +23,8 @@ struct Tuning {
   // The fewest tile rows, over the whole batch, for which a strip is left-looking. That passes over
   // each tile once, but has only one column of tiles at a time to fill the GPU with.
   int left_looking_groups = 96;
+  // The most threadgroups that an update's waves may take for the sake of a shorter serial chain.
+  int update_groups = 96;
 
   // The rest are for tensor cores.
   int multiprocessors = 132;

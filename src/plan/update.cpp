@@ -30,7 +30,7 @@ int chunk_for_waves(const Plan& plan, const Update& u, int steps) {
   if (u.v.cols <= 1) return 1;
   for (const int chunk : {4, 8}) {
     const int64_t chunks = chunks_of(u.v, chunk);
-    const bool has_room = u.batch.count <= plan.tuning().left_looking_groups / (chunks * steps);
+    const bool has_room = u.batch.count <= plan.tuning().update_groups / (chunks * steps);
     if (chunks == 1 || (4 * chunks <= steps && has_room)) return chunk;
   }
   return chol::kWideChunk;

@@ -29,6 +29,7 @@ Shapes BasePrimitive::output_shapes(const Arrays& inputs) {
 // Constant outputs get zeros: MLX's own primitives expect a tangent for each input on their tape.
 Arrays BasePrimitive::jvp(const Arrays& primals, const Arrays& tangents,
                           const std::vector<int>& argnums) {
+  const gpu::SettingsScope scope(settings_);
   Derivatives given(primals.size());
   bool varies = false;
   for (size_t i = 0; i < argnums.size(); ++i) {
@@ -47,6 +48,7 @@ Arrays BasePrimitive::jvp(const Arrays& primals, const Arrays& tangents,
 
 Arrays BasePrimitive::vjp(const Arrays& primals, const Arrays& cotangents,
                           const std::vector<int>& argnums, const Arrays& outputs) {
+  const gpu::SettingsScope scope(settings_);
   const mx::Stream s = stream();
   std::vector<bool> wanted(primals.size());
   for (int argnum : argnums) wanted[argnum] = !is_constant(argnum);
@@ -60,13 +62,14 @@ Arrays BasePrimitive::vjp(const Arrays& primals, const Arrays& cotangents,
     const mx::array& primal = primals[argnum];
     const mx::array gradient =
         wanted[argnum] ? found.at(argnum).value() : mx::zeros_like(primal, s);
-    gradients.push_back(may_change ? checked_like(gradient, primal, s) : gradient);
+    gradients.push_back(may_change ? checked_like(gradient, primal, outputs[0], s) : gradient);
   }
   return gradients;
 }
 
 std::pair<Arrays, std::vector<int>> BasePrimitive::vmap(const Arrays& inputs,
                                                         const std::vector<int>& axes) {
+  const gpu::SettingsScope scope(settings_);
   const auto [aligned, axis] = align_mapped_axes(inputs, axes, stream());
   const Arrays outputs = apply(aligned);
   return {outputs, std::vector<int>(outputs.size(), axis)};
@@ -85,6 +88,12 @@ void evaluate_like(mx::array model, const Arrays& inputs, Arrays& outputs) {
   } else {
     primitive->eval_cpu(inputs, outputs);
   }
+}
+
+void share_broadcast(const mx::array& x, mx::array& view, mx::Stream s) {
+  if (x.shape() == view.shape()) return view.copy_shared_buffer(x);
+  Arrays outputs{view};
+  evaluate_like(mx::broadcast_to(x, view.shape(), s), {x}, outputs);
 }
 
 // The copy is free. Without it, mx::vjp would pair later outputs with the wrong cotangents: it

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "gpu/target.h"
 #include "mlx/primitives.h"
 #include "primitives/primitives.h"
 
@@ -52,6 +53,9 @@ class BasePrimitive : public mx::Primitive {
   virtual Derivatives pull_back(const Arrays& primals, const Arrays& outputs,
                                 const mx::array& cotangent,
                                 const std::vector<bool>& wanted) const = 0;
+
+  // Those of the call that made this node. Its derivatives inherit them.
+  const gpu::Settings settings_ = gpu::SettingsScope::current();
 };
 
 // A primitive that makes a view or runs one of MLX's own, and so is the same on every device.
@@ -72,6 +76,9 @@ mx::array make_node(const std::shared_ptr<BasePrimitive>& node, Arrays inputs, m
 // Evaluates the primitive behind `model`, the result of one of MLX's operations, on other arrays.
 // MLX exports its operations, but few of its primitives.
 void evaluate_like(mx::array model, const Arrays& inputs, Arrays& outputs);
+
+// Evaluates `view` as `x`, broadcast to its shape.
+void share_broadcast(const mx::array& x, mx::array& view, mx::Stream s);
 
 // `x` as a constant to both modes of differentiation.
 mx::array as_constant(const mx::array& x, mx::Stream s);

@@ -7,6 +7,7 @@
 #include "mlx/ops.h"
 #include "primitives/parts.h"
 #include "primitives/shapes.h"
+#include "primitives/unused.h"
 
 namespace mlx_cholesky {
 namespace {
@@ -31,7 +32,7 @@ Axes joined(std::initializer_list<Axes> groups) {
 
 // Inserts axes of length one at `position` until `x` has `ndim` axes.
 mx::array padded(const mx::array& x, int ndim, int position, mx::Stream s) {
-  return rank(x) == ndim ? x : mx::expand_dims(x, range(position, ndim - rank(x)), s);
+  return with_axes(x, range(position, ndim - rank(x)), s);
 }
 
 // The batch axes of a result, sorted by what the gradient of one operand does with them.
@@ -51,10 +52,6 @@ Reduction reduction(const mx::Shape& result, const mx::array& primal) {
     if (!kept && axis >= missing) r.restored.push_back(axis - missing);
   }
   return r;
-}
-
-mx::array restore_axes(const mx::array& x, const Reduction& r, mx::Stream s) {
-  return r.restored.empty() ? x : mx::expand_dims(x, r.restored, s);
 }
 
 // Lays the matrices of `x` side by side along the summed axes: [X_0 X_1 ...].
@@ -119,11 +116,17 @@ std::pair<Operand, Operand> merge_like(const Operand& a, const Operand& b, const
   if (r.summed.empty()) return {a, b};
   const auto wide = side_by_side(a, r, s);
   const auto tall = transposed(side_by_side(transposed(b, s), r, s), s);
-  return {{restore_axes(wide, r, s)}, {restore_axes(tall, r, s)}};
+  return {{with_axes(wide, r.restored, s)}, {with_axes(tall, r.restored, s)}};
 }
 
-mx::array multiply_like(const Operand& a, const Operand& b, const Operand& primal, mx::Stream s) {
-  const auto [left, right] = merge_like(a, b, primal.values, s);
+mx::array multiply_like(const Operand& a, const Operand& b, const Operand& primal,
+                        const mx::array& used, mx::Stream s) {
+  if (reduction(product_shape(a.values, b.values), primal.values).summed.empty()) {
+    return share_of(used, multiply(a, b, primal.part, s), s);
+  }
+  const auto [left, right] =
+      merge_like({finite_unless(used, a.values, s), a.part},
+                 {finite_unless(used, b.values, s), b.part}, primal.values, s);
   return multiply(left, right, primal.part, s);
 }
 

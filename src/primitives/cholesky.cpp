@@ -8,6 +8,7 @@
 #include "primitives/parts.h"
 #include "primitives/shapes.h"
 #include "primitives/sums.h"
+#include "primitives/unused.h"
 
 namespace mlx_cholesky {
 namespace {
@@ -25,28 +26,18 @@ class Factorization : public MatrixPrimitive {
  private:
   bool is_constant(size_t input) const final { return input > 0; }
 
-  // dL = L lower_half(L^-1 dA L^-T), with dA made symmetric first.
   mx::array push_forward(const Arrays&, const Arrays& outputs,
                          const Derivatives& tangents) const final {
-    const mx::Stream s = stream();
-    const Operand l{outputs[0], Part::kLower};
-    const auto da = scaled(plus_transpose(*tangents[0], s), 0.5, s);
-    return multiply(l, lower_half(solve_both_sides(l, da, s), s), Part::kLower, s);
+    return factor_tangent(outputs[0], *tangents[0], stream());
   }
 
-  // A' = L^-T P L^-1 / 2, where P is the lower triangle of L^T L', mirrored. Products with L^-1
-  // would save two operations in seven, but their errors do not cancel in the next step of the
-  // chain rule: a Gaussian process's amplitude would get a gradient several times less accurate.
   Derivatives pull_back(const Arrays& primals, const Arrays& outputs, const mx::array& cotangent,
                         const std::vector<bool>&) const final {
-    const mx::Stream s = stream();
-    const Operand lt{transposed(outputs[0], s), Part::kUpper};
-    const auto p = multiply(lt, {cotangent, Part::kLower}, Part::kMirrored, s);
-    const auto twice = sum_like(solve_both_sides(lt, p, s), primals[0], s);
-    return {scaled(plus_transpose(twice, s), 0.25, s)};
+    return {factor_gradient(primals[0], outputs[0], cotangent, stream())};
   }
 };
 
+// The inputs are A or, as for factor_complement, A, B and C.
 class Cholesky : public Factorization {
  public:
   Cholesky(mx::Stream stream, bool with_info) : Factorization(stream), with_info_(with_info) {}
@@ -55,18 +46,23 @@ class Cholesky : public Factorization {
 
   // mx::compile can leave its tape out of order when it merges nodes that have several outputs, and
   // then throws. That is why the factor alone is a node with one output.
-  bool is_equivalent(const Primitive& other) const override {
+  bool merges_with(const Primitive& other) const override {
     return !with_info_ && !static_cast<const Cholesky&>(other).with_info_;
   }
 
-  void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
-    with_info_ ? gpu::factor(inputs[0], outputs[0], outputs[1], stream())
-               : gpu::factor(inputs[0], outputs[0], stream());
+  void eval_kernels(const Arrays& inputs, Arrays& outputs) override {
+    gpu::factor(inputs[0], inputs.back(), order(inputs), outputs[0], info(outputs), stream());
   }
 
  private:
+  static int64_t order(const Arrays& inputs) {
+    return int64_t{inputs[0].shape(-1)} + (inputs.size() > 1 ? inputs[1].shape(-2) : 0);
+  }
+
+  mx::array* info(Arrays& outputs) const { return with_info_ ? &outputs[1] : nullptr; }
+
   void eval_lapack(const Arrays& inputs, Arrays& outputs) override {
-    cpu::factor(inputs[0], outputs[0], with_info_ ? &outputs[1] : nullptr, stream());
+    cpu::factor(inputs[0], inputs.back(), order(inputs), outputs[0], info(outputs), stream());
   }
 
   Shapes result_shapes(const Arrays& inputs) const override {
@@ -76,6 +72,7 @@ class Cholesky : public Factorization {
   }
 
   Arrays apply(const Arrays& inputs) const override {
+    if (inputs.size() > 1) return {factor_complement(inputs[0], inputs[1], inputs[2], stream())};
     return factor(inputs[0], with_info_, stream());
   }
 
@@ -88,7 +85,7 @@ class CholeskyJitter : public Factorization {
 
   const char* name() const override { return "CholeskyJitter"; }
 
-  void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
+  void eval_kernels(const Arrays& inputs, Arrays& outputs) override {
     gpu::factor_with_jitter(inputs[0], inputs[1], tries_, outputs[0], outputs[1], stream());
   }
 
@@ -112,9 +109,33 @@ class CholeskyJitter : public Factorization {
 
 }  // namespace
 
+// dL = L lower_half(L^-1 dA L^-T), with dA made symmetric first.
+mx::array factor_tangent(const mx::array& factor, const mx::array& tangent, mx::Stream s) {
+  const Operand l{factor, Part::kLower};
+  const auto da = scaled(plus_transpose(tangent, s), 0.5, s);
+  return multiply(l, lower_half(solve_both_sides(l, da, s), s), Part::kLower, s);
+}
+
+// A' = L^-T P L^-1 / 2, where P is the lower triangle of L^T L', mirrored. Products with L^-1
+// would save two operations in seven, but their errors do not cancel in the next step of the
+// chain rule: a Gaussian process's amplitude would get a gradient several times less accurate.
+mx::array factor_gradient(const mx::array& a, const mx::array& factor, const mx::array& cotangent,
+                          mx::Stream s) {
+  const Operand lt{transposed(factor, s), Part::kUpper};
+  const auto p = multiply(lt, {cotangent, Part::kLower}, Part::kMirrored, s);
+  const auto twice = sum_like(share_of(is_used(cotangent, s), solve_both_sides(lt, p, s), s), a, s);
+  return scaled(plus_transpose(twice, s), 0.25, s);
+}
+
 Arrays factor(const mx::array& a, bool with_info, mx::Stream s) {
   const auto node = std::make_shared<Cholesky>(s, with_info);
   return with_info ? add_node(node, {a}, {mx::int32}) : add_node(node, {a});
+}
+
+mx::array factor_complement(const mx::array& complement, const mx::array& b, const mx::array& c,
+                            mx::Stream s) {
+  return add_node(std::make_shared<Cholesky>(s, /*with_info=*/false),
+                  {complement, mx::stop_gradient(b, s), mx::stop_gradient(c, s)})[0];
 }
 
 Arrays factor_with_jitter(const mx::array& a, const mx::array& jitter, int tries, mx::Stream s) {

@@ -43,7 +43,7 @@ class SmallGradient : public MatrixPrimitive {
 
   const char* name() const override { return "DensityGradient"; }
 
-  void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
+  void eval_kernels(const Arrays& inputs, Arrays& outputs) override {
     gpu::density_gradient(inputs[0], inputs[1], inputs[2], outputs[0], stream());
   }
 

@@ -1,6 +1,7 @@
 // The normal log-density. Its value is composed of other primitives, and its derivatives are in
 // closed form.
 #include <cmath>
+#include <limits>
 #include <memory>
 #include <numbers>
 #include <string_view>
@@ -135,10 +136,16 @@ class LogDensity : public PlainPrimitive {
 mx::array log_density(const mx::array& x, const mx::array& mean, const mx::array& cov,
                       mx::Stream s) {
   const auto l = factor(cov, /*with_info=*/false, s)[0];
-  const auto z = solve_vectors({l, Part::kLower}, combine(mx::subtract, x, mean, s), s);
+  const auto deviation = combine(mx::subtract, x, mean, s);
+  const auto z = solve_vectors({l, Part::kLower}, deviation, s);
   const mx::array constant(-0.5 * std::log(2 * std::numbers::pi), cov.dtype());
   const auto logs = mx::log(diagonal(mx::stop_gradient(l, s), s), s);
-  const auto squares = scaled(mx::square(mx::stop_gradient(z, s), s), 0.5, s);
+  // Once an entry of z has overflowed, substitution turns later ones into NaN. They stand for
+  // infinity, unless the point itself has a NaN there.
+  const mx::array infinity(std::numeric_limits<double>::infinity(), cov.dtype());
+  const auto halves = scaled(mx::square(mx::stop_gradient(z, s), s), 0.5, s);
+  const auto beyond = mx::add(mx::abs(mx::stop_gradient(deviation, s), s), infinity, s);
+  const auto squares = mx::where(mx::isnan(halves, s), spread(beyond, halves, s), halves, s);
   const auto terms = combine(mx::subtract, mx::subtract(constant, logs, s), squares, s);
   return LogDensity::attach({x, mean, cov, l, z, sum_along(terms, -2, s)}, s);
 }

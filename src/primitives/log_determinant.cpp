@@ -7,12 +7,10 @@
 #include "primitives/parts.h"
 #include "primitives/shapes.h"
 #include "primitives/sums.h"
+#include "primitives/unused.h"
 
 namespace mlx_cholesky {
 namespace {
-
-// Each thread of the kernel adds its share in turn, so its rounding grows with longer diagonals.
-constexpr int kLongestInOnePass = 1 << 16;
 
 class LogDeterminant : public MatrixPrimitive {
  public:
@@ -20,9 +18,9 @@ class LogDeterminant : public MatrixPrimitive {
 
   const char* name() const override { return "LogDeterminant"; }
 
-  bool is_equivalent(const Primitive&) const override { return true; }
+  bool merges_with(const Primitive&) const override { return true; }
 
-  void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
+  void eval_kernels(const Arrays& inputs, Arrays& outputs) override {
     gpu::log_determinant(inputs[0], outputs[0], stream());
   }
 
@@ -50,18 +48,14 @@ class LogDeterminant : public MatrixPrimitive {
   Derivatives pull_back(const Arrays& primals, const Arrays&, const mx::array& cotangent,
                         const std::vector<bool>&) const override {
     const mx::Stream s = stream();
-    return {diagonal_matrix(
-        combine(mx::divide, scaled(cotangent, 2, s), diagonal(primals[0], s), s), s)};
+    const auto ratios = combine(mx::divide, scaled(cotangent, 2, s), diagonal(primals[0], s), s);
+    return {diagonal_matrix(share_of(is_used(cotangent, s), ratios, s), s)};
   }
 };
 
 }  // namespace
 
 mx::array log_determinant(const mx::array& l, mx::Stream s) {
-  // The derivatives of MLX's operations record sizes.
-  if (l.shape(-1) > kLongestInOnePass && !is_shapeless(l, s)) {
-    return scaled(sum_along(mx::log(mx::abs(diagonal(l, s), s), s), -2, s), 2, s);
-  }
   return add_node(std::make_shared<LogDeterminant>(s), {l})[0];
 }
 

@@ -6,21 +6,27 @@
 
 namespace mlx_cholesky {
 
-// Its eval_gpu may call only gpu.h, because plans are rehearsed through it, without memory.
+// Along a batch axis on which every input is a broadcast view, the work is done once, and the
+// results are broadcast views too.
 class MatrixPrimitive : public BasePrimitive {
  public:
   using BasePrimitive::BasePrimitive;
 
-  void eval_cpu(const Arrays& inputs, Arrays& outputs) final {
-    if (gpu::emulated() && outputs[0].dtype() == mx::float32) {
-      eval_gpu(inputs, outputs);
-    } else {
-      eval_lapack(inputs, outputs);
-    }
-  }
+  void eval_cpu(const Arrays& inputs, Arrays& outputs) final;
+  void eval_gpu(const Arrays& inputs, Arrays& outputs) final;
+  bool is_equivalent(const Primitive& other) const final;
+
+  // This may call only gpu.h, because plans are rehearsed through it, without memory.
+  virtual void eval_kernels(const Arrays& inputs, Arrays& outputs) = 0;
 
  protected:
   virtual void eval_lapack(const Arrays& inputs, Arrays& outputs) = 0;
+
+  // Whether mx::compile may merge this node with one of the same class and inputs.
+  virtual bool merges_with(const Primitive& /*other*/) const { return false; }
+
+ private:
+  void evaluate(const Arrays& inputs, Arrays& outputs, bool on_kernels);
 };
 
 }  // namespace mlx_cholesky

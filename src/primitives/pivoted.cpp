@@ -12,6 +12,7 @@
 #include "primitives/parts.h"
 #include "primitives/shapes.h"
 #include "primitives/sums.h"
+#include "primitives/unused.h"
 
 namespace mlx_cholesky {
 namespace {
@@ -37,7 +38,7 @@ class PivotedCholesky : public MatrixPrimitive {
 
   const char* name() const override { return "PivotedCholesky"; }
 
-  void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
+  void eval_kernels(const Arrays& inputs, Arrays& outputs) override {
     gpu::pivoted(inputs[0], tol_, outputs[0], outputs[1], outputs[2], stream());
   }
 
@@ -82,7 +83,8 @@ class PivotedCholesky : public MatrixPrimitive {
     const auto g = keep(mx::greater_equal(pivots, mx::array(0), s), cotangent, s);
     const auto m = lower_half(multiply({transposed(g, s)}, {outputs[0]}, Part::kLower, s), s);
     const auto y = add_product(g, -1, e, {solve(tt, m.values, s)}, Part::kFull, s);
-    const Operand z{scaled(solve(tt, transposed(y, s), s), 0.5, s)};
+    const Operand z{
+        share_of(is_used(cotangent, s), scaled(solve(tt, transposed(y, s), s), 0.5, s), s)};
     const auto half = multiply(e, z, Part::kLower, s);
     return {add_product(half, 1, transposed(z, s), transposed(e, s), Part::kMirrored, s)};
   }

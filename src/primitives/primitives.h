@@ -8,6 +8,7 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "mlx/array.h"
@@ -28,6 +29,20 @@ struct Operand {
 
 // L L^T = A, from A's lower triangle. Returns {L}, or {L, info}.
 Arrays factor(const mx::array& a, bool with_info, mx::Stream s);
+
+// The derivatives of L = `factor`, for an A that is symmetric.
+mx::array factor_tangent(const mx::array& factor, const mx::array& tangent, mx::Stream s);
+mx::array factor_gradient(const mx::array& a, const mx::array& factor, const mx::array& cotangent,
+                          mx::Stream s);
+
+// A's factor, or `a` itself, once it has passed the checks of cpu/guards.h.
+mx::array guarded_factor(const mx::array& a, mx::Stream s);
+mx::array guarded_triangle(std::string_view op, const mx::array& a, mx::Stream s);
+
+// The factor of C - B^T A^-1 B, given as `complement`, whose last pivot has the slack of that of
+// [A B; B^T C].
+mx::array factor_complement(const mx::array& complement, const mx::array& b, const mx::array& c,
+                            mx::Stream s);
 
 // L L^T = A + added I, where `added` is the first of 0, jitter, 10 jitter, ... that succeeds.
 // `jitter` is (..., 1, 1), and `tries` does not count the 0. Returns {L, added}.

@@ -8,6 +8,7 @@
 #include "primitives/parts.h"
 #include "primitives/shapes.h"
 #include "primitives/sums.h"
+#include "primitives/unused.h"
 
 namespace mlx_cholesky {
 namespace {
@@ -20,25 +21,25 @@ class Product : public MatrixPrimitive {
 
   const char* name() const override { return "TriangularProduct"; }
 
-  bool is_equivalent(const Primitive& other) const override {
+  bool merges_with(const Primitive& other) const override {
     const auto& that = static_cast<const Product&>(other);
     return sign_ == that.sign_ && a_part_ == that.a_part_ && b_part_ == that.b_part_ &&
            c_part_ == that.c_part_;
   }
 
-  void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
-    evaluate(inputs, outputs[0], gpu::multiply, gpu::add_product);
+  void eval_kernels(const Arrays& inputs, Arrays& outputs) override {
+    compute(inputs, outputs[0], gpu::multiply, gpu::add_product);
   }
 
  private:
   static bool has_addend(const Arrays& inputs) { return inputs.size() == 3; }
 
   void eval_lapack(const Arrays& inputs, Arrays& outputs) override {
-    evaluate(inputs, outputs[0], cpu::multiply, cpu::add_product);
+    compute(inputs, outputs[0], cpu::multiply, cpu::add_product);
   }
 
-  void evaluate(const Arrays& inputs, mx::array& c, decltype(cpu::multiply)* multiply,
-                decltype(cpu::add_product)* add_product) {
+  void compute(const Arrays& inputs, mx::array& c, decltype(cpu::multiply)* multiply,
+               decltype(cpu::add_product)* add_product) {
     if (has_addend(inputs)) {
       add_product(inputs[2], sign_, inputs[0], a_part_, inputs[1], b_part_, c, c_part_, stream());
     } else {
@@ -96,9 +97,10 @@ class Product : public MatrixPrimitive {
                                                  : Operand{cotangent, c_part_};
     const Operand h{sum_to(g.values, product_shape(a.values, b.values), s), g.part};
     const auto with_sign = [&](const mx::array& x) { return sign_ < 0 ? mx::negative(x, s) : x; };
+    const auto used = is_used(h.values, s);
     Derivatives gradients(primals.size());
-    if (wanted[0]) gradients[0] = with_sign(multiply_like(h, transposed(b, s), a, s));
-    if (wanted[1]) gradients[1] = with_sign(multiply_like(transposed(a, s), h, b, s));
+    if (wanted[0]) gradients[0] = with_sign(multiply_like(h, transposed(b, s), a, used, s));
+    if (wanted[1]) gradients[1] = with_sign(multiply_like(transposed(a, s), h, b, used, s));
     if (has_addend(primals) && wanted[2]) {
       gradients[2] = dense({sum_like(g.values, primals[2], s), g.part}, s);
     }

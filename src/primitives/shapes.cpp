@@ -47,6 +47,15 @@ void check_fit(bool fit, const mx::array& a, const mx::array& b) {
   }
 }
 
+mx::array with_axes(mx::array x, const std::vector<int>& axes, mx::Stream s) {
+  for (const int axis : axes) x = mx::expand_dims(x, axis, s);
+  return x;
+}
+
+mx::array as_matrices(const mx::array& x, mx::Stream s) {
+  return mx::expand_dims(mx::expand_dims(x, -1, s), -1, s);
+}
+
 // MLX does not export its flag. But only in such a trace does it broadcast arrays of equal shape.
 bool is_shapeless(const mx::array& any, mx::Stream s) {
   return mx::broadcast_arrays({any, any}, s)[0].id() != any.id();

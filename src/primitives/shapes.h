@@ -36,6 +36,13 @@ mx::Shape product_shape(const mx::array& a, const mx::array& b);
 // Refuses `a` and `b` unless they `fit`.
 void check_fit(bool fit, const mx::array& a, const mx::array& b);
 
+// `x` with new axes of length one, which are numbered in ascending order as in the result. MLX's
+// vmap gives wrong values for an expand_dims of several axes, so this adds one at a time.
+mx::array with_axes(mx::array x, const std::vector<int>& axes, mx::Stream s);
+
+// Each entry of `x` as a matrix of its own.
+mx::array as_matrices(const mx::array& x, mx::Stream s);
+
 // Whether mx::compile is tracing without shapes, so that no size may be recorded. `any` is any
 // array.
 bool is_shapeless(const mx::array& any, mx::Stream s);

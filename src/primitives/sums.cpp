@@ -16,30 +16,22 @@ namespace {
 // MLX may add terms one after another. Up to here, that costs a few roundings.
 constexpr int kBlockTerms = 64;
 
-// A view of the first input. With `exact`, it must need no broadcasting.
+// A view of the first input, broadcast against the second.
 class Spread : public PlainPrimitive {
  public:
-  Spread(mx::Stream stream, bool exact) : PlainPrimitive(stream), exact_(exact) {}
+  using PlainPrimitive::PlainPrimitive;
 
-  const char* name() const override { return exact_ ? "CheckedGradient" : "Spread"; }
+  const char* name() const override { return "Spread"; }
 
- private:
+ protected:
   void evaluate(const Arrays& inputs, Arrays& outputs) override {
-    const mx::array& x = inputs[0];
-    if (x.shape() == outputs[0].shape()) return outputs[0].copy_shared_buffer(x);
-    evaluate_like(mx::broadcast_to(x, outputs[0].shape(), stream()), {x}, outputs);
+    share_broadcast(inputs[0], outputs[0], stream());
   }
 
   Shapes result_shapes(const Arrays& inputs) const override {
-    if (exact_ && inputs[0].shape() != inputs[1].shape()) {
-      refuse_operands("This gradient was compiled without shapes, for arguments that broadcast ",
-                      "along other axes. It would have shape ", inputs[0].shape(), ", not ",
-                      inputs[1].shape(), ".");
-    }
     return {mx::broadcast_shapes(inputs[0].shape(), inputs[1].shape())};
   }
 
-  // vmap may map the gradient and not its primal, so the check ends here.
   Arrays apply(const Arrays& inputs) const override {
     return {spread(inputs[0], inputs[1], stream())};
   }
@@ -55,12 +47,33 @@ class Spread : public PlainPrimitive {
                         const std::vector<bool>&) const override {
     return {sum_like(cotangent, primals[0], stream())};
   }
-
-  bool exact_;
 };
 
-mx::array view_against(const mx::array& x, const mx::array& other, bool exact, mx::Stream s) {
-  return make_node(std::make_shared<Spread>(s, exact), {x, mx::stop_gradient(other, s)}, x.dtype());
+// A gradient, refused unless its primal, the second input, still needs the sums that were traced.
+// vmap may map the gradient and not its primal, so the check ends there.
+class CheckedGradient : public Spread {
+ public:
+  CheckedGradient(mx::Stream stream, std::vector<int> summed)
+      : Spread(stream), summed_(std::move(summed)) {}
+
+  const char* name() const override { return "CheckedGradient"; }
+
+ private:
+  Shapes result_shapes(const Arrays& inputs) const override {
+    const mx::array& primal = inputs[1];
+    const auto is_shared = [&](int axis) { return primal.shape(axis) == 1; };
+    if (inputs[0].shape() != primal.shape() || !std::ranges::all_of(summed_, is_shared)) {
+      refuse_operands("This gradient was compiled without shapes, for arguments that broadcast ",
+                      "along other axes than one with shape ", primal.shape(), " does now.");
+    }
+    return {primal.shape()};
+  }
+
+  std::vector<int> summed_;
+};
+
+mx::array view_against(const mx::array& x, const mx::array& other, mx::Stream s) {
+  return make_node(std::make_shared<Spread>(s), {x, mx::stop_gradient(other, s)}, x.dtype());
 }
 
 // A product with a column of ones, which records no size. The longest other axis makes its rows.
@@ -96,6 +109,14 @@ mx::array sum_along(const mx::array& x, int axis, mx::Stream s) {
   return mx::add(total, sum_along(range(blocks * kBlockTerms, terms), axis, s), s);
 }
 
+// Without shapes the axis may come to have length one, over which MLX's reductions corrupt memory.
+mx::array any_along(const mx::array& x, int axis, mx::Stream s) {
+  const auto values = mx::stop_gradient(x, s);
+  if (!is_shapeless(x, s)) return mx::any(values, axis, /*keepdims=*/true, s);
+  const auto ones = mx::astype(mx::not_equal(values, mx::array(0, x.dtype()), s), mx::float32, s);
+  return mx::greater(sum_by_product(ones, axis, s), mx::array(0.0f), s);
+}
+
 mx::array sum_to(const mx::array& x, const mx::Shape& shape, mx::Stream s) {
   const int ndim = static_cast<int>(x.ndim());
   const int missing = ndim - static_cast<int>(shape.size());
@@ -113,19 +134,25 @@ mx::array sum_to(const mx::array& x, const mx::Shape& shape, mx::Stream s) {
 }
 
 mx::array spread(const mx::array& x, const mx::array& other, mx::Stream s) {
-  if (is_shapeless(x, s)) return view_against(x, other, /*exact=*/false, s);
+  if (is_shapeless(x, s)) return view_against(x, other, s);
   const mx::Shape shape = mx::broadcast_shapes(x.shape(), other.shape());
   if (shape == x.shape()) return x;
   // A stand-in, so that `other` need not be evaluated.
-  return view_against(x, mx::broadcast_to(mx::array(false), shape, s), /*exact=*/false, s);
+  return view_against(x, mx::broadcast_to(mx::array(false), shape, s), s);
 }
 
 mx::array combine(Elementwise op, const mx::array& a, const mx::array& b, mx::Stream s) {
   return is_shapeless(a, s) ? op(spread(a, b, s), spread(b, a, s), s) : op(a, b, s);
 }
 
-mx::array checked_like(const mx::array& gradient, const mx::array& primal, mx::Stream s) {
-  return view_against(gradient, primal, /*exact=*/true, s);
+mx::array checked_like(const mx::array& gradient, const mx::array& primal, const mx::array& result,
+                       mx::Stream s) {
+  std::vector<int> summed;
+  for (int axis = -3; axis >= -static_cast<int>(std::min(primal.ndim(), result.ndim())); --axis) {
+    if (primal.shape(axis) != result.shape(axis)) summed.push_back(axis);
+  }
+  return make_node(std::make_shared<CheckedGradient>(s, std::move(summed)),
+                   {gradient, mx::stop_gradient(primal, s)}, gradient.dtype());
 }
 
 }  // namespace mlx_cholesky

@@ -10,6 +10,9 @@ namespace mlx_cholesky {
 // Sums matrices along a negative `axis`, which stays, with length one.
 mx::array sum_along(const mx::array& x, int axis, mx::Stream s);
 
+// The same for whether any entry is other than zero.
+mx::array any_along(const mx::array& x, int axis, mx::Stream s);
+
 // Sums `x` over the axes along which an array of this shape would be broadcast to it.
 mx::array sum_to(const mx::array& x, const mx::Shape& shape, mx::Stream s);
 
@@ -25,7 +28,8 @@ mx::array spread(const mx::array& x, const mx::array& other, mx::Stream s);
 using Elementwise = mx::array (*)(const mx::array&, const mx::array&, mx::StreamOrDevice);
 mx::array combine(Elementwise op, const mx::array& a, const mx::array& b, mx::Stream s);
 
-// `gradient` itself, refused whenever its shape is not the primal's.
-mx::array checked_like(const mx::array& gradient, const mx::array& primal, mx::Stream s);
+// `gradient` itself, refused whenever `primal` broadcasts to `result` along other axes than now.
+mx::array checked_like(const mx::array& gradient, const mx::array& primal, const mx::array& result,
+                       mx::Stream s);
 
 }  // namespace mlx_cholesky

@@ -6,6 +6,7 @@
 #include "primitives/batching.h"
 #include "primitives/parts.h"
 #include "primitives/shapes.h"
+#include "primitives/unused.h"
 
 namespace mlx_cholesky {
 namespace {
@@ -23,9 +24,9 @@ class TriangularInverse : public MatrixPrimitive {
 
   const char* name() const override { return "TriangularInverse"; }
 
-  bool is_equivalent(const Primitive&) const override { return true; }
+  bool merges_with(const Primitive&) const override { return true; }
 
-  void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
+  void eval_kernels(const Arrays& inputs, Arrays& outputs) override {
     gpu::invert(inputs[0], outputs[0], stream());
   }
 
@@ -48,7 +49,8 @@ class TriangularInverse : public MatrixPrimitive {
   Derivatives pull_back(const Arrays&, const Arrays& outputs, const mx::array& cotangent,
                         const std::vector<bool>&) const override {
     const mx::Stream s = stream();
-    return {negated_sandwich({transposed(outputs[0], s), Part::kUpper}, cotangent, s)};
+    const Operand wt{transposed(outputs[0], s), Part::kUpper};
+    return {share_of(is_used(cotangent, s), negated_sandwich(wt, cotangent, s), s)};
   }
 };
 

@@ -7,6 +7,7 @@
 #include "primitives/parts.h"
 #include "primitives/shapes.h"
 #include "primitives/sums.h"
+#include "primitives/unused.h"
 
 namespace mlx_cholesky {
 namespace {
@@ -18,12 +19,12 @@ class TriangularSolve : public MatrixPrimitive {
 
   const char* name() const override { return "TriangularSolve"; }
 
-  bool is_equivalent(const Primitive& other) const override {
+  bool merges_with(const Primitive& other) const override {
     const auto& that = static_cast<const TriangularSolve&>(other);
     return triangle_ == that.triangle_ && unit_diagonal_ == that.unit_diagonal_;
   }
 
-  void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
+  void eval_kernels(const Arrays& inputs, Arrays& outputs) override {
     gpu::solve(inputs[0], triangle_, unit_diagonal_, inputs[1], outputs[0], stream());
   }
 
@@ -67,16 +68,17 @@ class TriangularSolve : public MatrixPrimitive {
                         const std::vector<bool>& wanted) const override {
     const mx::Stream s = stream();
     const Operand a{primals[0], triangle_};
+    const auto used = is_used(cotangent, s);
     const auto y = substitute(transposed(a, s), cotangent);
     Derivatives gradients(2);
     if (wanted[0]) {
       // The sign goes on whichever is smaller: the right-hand sides or the matrices.
       const Operand xt{transposed(outputs[0], s)};
       gradients[0] =
-          as_read(y.size() < a.values.size() ? multiply_like({mx::negative(y, s)}, xt, a, s)
-                                             : mx::negative(multiply_like({y}, xt, a, s), s));
+          as_read(y.size() < a.values.size() ? multiply_like({mx::negative(y, s)}, xt, a, used, s)
+                                             : mx::negative(multiply_like({y}, xt, a, used, s), s));
     }
-    if (wanted[1]) gradients[1] = sum_like(y, primals[1], s);
+    if (wanted[1]) gradients[1] = sum_like(share_of(used, y, s), primals[1], s);
     return gradients;
   }
 

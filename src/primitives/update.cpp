@@ -7,9 +7,11 @@
 #include "cpu/cpu.h"
 #include "mlx/ops.h"
 #include "primitives/batching.h"
+#include "primitives/columns.h"
 #include "primitives/parts.h"
 #include "primitives/shapes.h"
 #include "primitives/sums.h"
+#include "primitives/unused.h"
 
 namespace mlx_cholesky {
 namespace {
@@ -21,11 +23,11 @@ class Update : public MatrixPrimitive {
 
   const char* name() const override { return "CholeskyUpdate"; }
 
-  bool is_equivalent(const Primitive& other) const override {
+  bool merges_with(const Primitive& other) const override {
     return downdate_ == static_cast<const Update&>(other).downdate_;
   }
 
-  void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
+  void eval_kernels(const Arrays& inputs, Arrays& outputs) override {
     gpu::update(old_factor(inputs), inputs[0], downdate_, outputs[0], stream());
   }
 
@@ -49,57 +51,55 @@ class Update : public MatrixPrimitive {
     return {update(l, inputs[0], downdate_, stream())};
   }
 
-  // A tall V alone fills only as many columns of R as it has. With the identity in the others, R is
-  // the factor of V V^T plus a constant, so it has the same derivatives, and an inverse.
-  Operand regular_factor(const Arrays& primals, const mx::array& r) const {
-    const mx::Stream s = stream();
-    const mx::array& v = primals[0];
-    if (old_factor(primals) || (v.shape(-1) >= v.shape(-2) && !is_shapeless(v, s))) {
-      return {r, Part::kLower};
-    }
-    const int last = static_cast<int>(v.ndim()) - 1;
-    const auto width = mx::number_of_elements(v, {last}, /*inverted=*/false, mx::int32, s);
-    const auto filled = mx::less(row_numbers(r, s), width, s);
-    const auto ones = diagonal_matrix(mx::astype(mx::logical_not(filled, s), r.dtype(), s), s);
-    return {mx::add(keep(transposed(filled, s), r, s), ones, s), Part::kLower};
-  }
-
   // sign Q_V for the first input, and Q_L for the second.
-  Operand signed_q(const Operand& r, const Arrays& primals, size_t input) const {
+  Operand signed_q(const Columns& r, const Arrays& primals, size_t input) const {
     const mx::Stream s = stream();
-    if (input == 1) return {solve(r, dense({primals[1], Part::kLower}, s), s), Part::kLower};
-    return {solve(r, downdate_ ? mx::negative(primals[0], s) : primals[0], s)};
+    if (input == 1)
+      return {solve(r.regular, dense({primals[1], Part::kLower}, s), s), Part::kLower};
+    const auto q = solve(r.regular, downdate_ ? mx::negative(primals[0], s) : primals[0], s);
+    return {r.filled ? keep(*r.filled, q, s) : q};
   }
 
-  // dR = R lower_half(X + X^T), where X = R^-1 dL Q_L^T + sign R^-1 dV Q_V^T.
+  Columns columns(const Arrays& primals, const mx::array& r) const {
+    return old_factor(primals) ? all_columns(r, stream()) : filled_columns(r, primals[0], stream());
+  }
+
+  // dR = R (H * (X + X^T)), where X = R^-1 dL Q_L^T + sign R^-1 dV Q_V^T, and H takes the lower
+  // half.
   mx::array push_forward(const Arrays& primals, const Arrays& outputs,
                          const Derivatives& tangents) const override {
     const mx::Stream s = stream();
-    const Operand r = regular_factor(primals, outputs[0]);
+    const Columns r = columns(primals, outputs[0]);
     std::optional<mx::array> x;
     for (size_t input = 0; input < primals.size(); ++input) {
       if (!tangents[input]) continue;
       const Operand q = signed_q(r, primals, input);
-      const Operand change{solve(r, dense({*tangents[input], q.part}, s), s), q.part};
+      const Operand change{solve(r.regular, dense({*tangents[input], q.part}, s), s), q.part};
       x = x ? add_product(*x, 1, change, transposed(q, s), Part::kFull, s)
             : multiply(change, transposed(q, s), Part::kFull, s);
     }
-    return multiply(r, lower_half(plus_transpose(*x, s), s), Part::kLower, s);
+    return multiply(r.regular, r.half(plus_transpose(*x, s), s), r.tangent_part(), s);
   }
 
-  // V' = sign R^-T P Q_V, and L' is the lower triangle of R^-T P Q_L, where P is the lower triangle
-  // of R^T R', mirrored.
+  // V' = sign R^-T P Q_V, and L' is the lower triangle of R^-T P Q_L, where P is H * (R^T R') plus
+  // its transpose.
   Derivatives pull_back(const Arrays& primals, const Arrays& outputs, const mx::array& cotangent,
                         const std::vector<bool>& wanted) const override {
     const mx::Stream s = stream();
-    const Operand r = regular_factor(primals, outputs[0]);
-    const Operand rt = transposed(r, s);
-    const auto p = multiply(rt, {cotangent, Part::kLower}, Part::kMirrored, s);
+    const Columns r = columns(primals, outputs[0]);
+    const Operand rt = transposed(r.regular, s);
+    const auto p =
+        r.filled
+            ? plus_transpose(
+                  r.half(multiply(rt, {keep(r.varies(s), cotangent, s)}, Part::kFull, s), s).values,
+                  s)
+            : multiply(rt, {cotangent, Part::kLower}, Part::kMirrored, s);
+    const auto used = is_used(cotangent, s);
     Derivatives gradients(primals.size());
     for (size_t input = 0; input < primals.size(); ++input) {
       if (!wanted[input]) continue;
       const Operand q = signed_q(r, primals, input);
-      const auto each = solve(rt, multiply({p}, q, q.part, s), s);
+      const auto each = share_of(used, solve(rt, multiply({p}, q, q.part, s), s), s);
       gradients[input] = dense({sum_like(each, primals[input], s), q.part}, s);
     }
     return gradients;

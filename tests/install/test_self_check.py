@@ -33,6 +33,8 @@ def test_the_self_check_passes():
     assert result.returncode == 0, result.stdout + result.stderr
     assert f"backend   {mlx_cholesky.backend()}" in result.stdout
     assert f"for MLX {_build.MLX_VERSION}" in result.stdout
+    assert "CPU stream, float64" in result.stdout
+    assert ("CPU stream, float32" in result.stdout) == (_build.BACKEND != "emulator")
     assert "speed-up" in result.stdout
 
 

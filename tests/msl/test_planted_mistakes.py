@@ -43,6 +43,7 @@ VALID = {
 NO_SPACE = "needs an address space"
 CROSSED = "address space"
 MISTAKES = {
+    "the fast abs": (in_kernel("p[0] = metal::abs(c[0]);"), "deleted function"),
     "bare pointer": (in_kernel("float x; float* q = &x;"), NO_SPACE),
     "bare pointer to device": (in_kernel("float* q = p;"), NO_SPACE),
     "bare reference": ("void f(const float& x) {}", NO_SPACE),

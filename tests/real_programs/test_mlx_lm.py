@@ -62,7 +62,7 @@ def test_a_float32_layer_is_quantized_as_well_as_without_the_patch(layer):
     def output_error(quantized):
         return np.linalg.norm(inputs @ (quantized - weight).T) / np.linalg.norm(inputs @ weight.T)
 
-    done, patched = quantize(layer, "float32", *RUNNER, "--check-errors")
+    done, patched = quantize(layer, "float32", *RUNNER)
     assert done.stdout == "factored by mlx_cholesky._patch\n", done.stderr
     done, plain = quantize(layer, "float32")
     assert done.stdout == "factored by mlx.core.linalg\n", done.stderr
@@ -74,15 +74,10 @@ def test_a_float32_layer_is_quantized_as_well_as_without_the_patch(layer):
     assert ours < 0.75 * rounding
 
 
-def test_a_hessian_rounded_to_bfloat16_gives_nan_or_stops_with_the_cause(layer):
+def test_a_hessian_rounded_to_bfloat16_stops_with_the_cause(layer):
     done, weight = quantize(layer, "bfloat16", *RUNNER)
-    assert done.returncode == 0, done.stderr
-    assert np.isnan(weight).any()
-
-    done, weight = quantize(layer, "bfloat16", *RUNNER, "--check-errors")
     cause = done.stderr.splitlines()[-1]
     print(cause)
     assert (done.returncode, weight) == (1, None)
-    assert "in compute_inverse_hessian" in done.stderr
-    assert "LinAlgError" in cause
-    assert "not positive definite" in cause
+    assert "gptq.py" in done.stderr
+    assert "not positive semi-definite" in cause

@@ -242,7 +242,8 @@ class FactorTask {
     float slack = chol::kNoSlack;
     if (index == l.rows - 1) {
       slack = chol::last_pivot_slack(
-          p_.factoring, chol::open_window(input(1), p_.batch, p_.factoring.last_entry, matrix_));
+          p_.factoring.slack,
+          chol::open_window(input(1), p_.batch, p_.factoring.slack.entry, matrix_));
     }
     if (index < min(l.rows, kTile)) {
       tile.at[index][index] = chol::root_of_pivot(tile.beside(index), slack);

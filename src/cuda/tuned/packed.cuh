@@ -204,7 +204,7 @@ __global__ void __launch_bounds__(4 * kTile, 3)
   if (chol::is_settled(p.factoring, info, matrix)) return;
 
   const float slack = chol::last_pivot_slack(
-      p.factoring, chol::open_window(last_entry, p.batch, p.factoring.last_entry, matrix));
+      p.factoring.slack, chol::open_window(last_entry, p.batch, p.factoring.slack.entry, matrix));
   PackedMatrix packed(shared_memory<PackedMatrix::Memory>(), p.factoring.order, matrix);
   packed.load(chol::open_input(a, out, p.batch, p.a, matrix));
   const Window l = chol::open_window(out, p.batch, p.l, matrix);

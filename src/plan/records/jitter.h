@@ -12,7 +12,7 @@ struct Record<chol::JitterArguments> {
   static constexpr int kThreads = chol::kTileThreads;
 
   static Bindings bindings(Arguments& p) {
-    return {.reads = {&p.a, &p.jitter, &p.info}, .writes = {p.l.buffer, p.added}};
+    return {.reads = {&p.a, &p.jitter, &p.info}, .writes = {p.l.buffer}};
   }
   static Grid grid(const Arguments& p) {
     return {std::max<int64_t>(1, pieces(p.l.rows, chol::kTile)), p.batch.count};

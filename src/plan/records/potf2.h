@@ -12,7 +12,7 @@ struct Record<chol::Potf2Arguments> {
   static constexpr int kThreads = chol::kTileThreads;
 
   static Bindings bindings(Arguments& p) {
-    return {.reads = {&p.a, &p.factoring.last_entry}, .writes = {p.l.buffer, p.factoring.info}};
+    return {.reads = {&p.a, &p.factoring.slack.entry}, .writes = {p.l.buffer, p.factoring.info}};
   }
   static Grid grid(const Arguments& p) { return {1, p.batch.count}; }
   static int64_t multiply_adds(const Arguments& p) {

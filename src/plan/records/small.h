@@ -12,7 +12,8 @@ struct Record<chol::SmallArguments> {
   static constexpr int kThreads = chol::kSmallThreads;
 
   static Bindings bindings(Arguments& p) {
-    return {.reads = {&p.a, &p.outcome.jitter}, .writes = {p.l.buffer, p.outcome.buffer}};
+    return {.reads = {&p.a, &p.outcome.slack.entry, &p.outcome.jitter},
+            .writes = {p.l.buffer, p.outcome.buffer}};
   }
   static Grid grid(const Arguments& p) { return shared_simdgroups(p.batch, p.width); }
   static int64_t multiply_adds(const Arguments& p) {

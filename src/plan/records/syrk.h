@@ -12,7 +12,7 @@ struct Record<chol::SyrkArguments> {
   static constexpr int kThreads = chol::kTileThreads;
 
   static Bindings bindings(Arguments& p) {
-    return {.reads = {&p.l10, &p.a11, &p.factoring.last_entry},
+    return {.reads = {&p.l10, &p.a11, &p.factoring.slack.entry},
             .writes = {p.l11.buffer, p.factoring.info}};
   }
   static Grid grid(const Arguments& p) { return {lower_tiles(p.l11), p.batch.count}; }

@@ -66,7 +66,7 @@ struct Record<tuned::Packed<Rows>> {
   static constexpr Target kTarget = Target::kAmpere;
 
   static Bindings bindings(Arguments& p) {
-    return {{&p.a, &p.factoring.last_entry}, {p.l.buffer, p.factoring.info}};
+    return {{&p.a, &p.factoring.slack.entry}, {p.l.buffer, p.factoring.info}};
   }
   static Grid grid(const Arguments& p) {
     const int steps = static_cast<int>(pieces(p.l.rows, tuned::kStep));
@@ -90,7 +90,7 @@ struct Record<tuned::FactorPanel<For>> {
   static constexpr Target kTarget = For;
 
   static Bindings bindings(Arguments& p) {
-    return {{&p.a, &p.factoring.last_entry}, {p.l.buffer, p.factoring.info, p.scratch}};
+    return {{&p.a, &p.factoring.slack.entry}, {p.l.buffer, p.factoring.info, p.scratch}};
   }
   static Grid grid(const Arguments& p) {
     const int64_t cols = p.last - p.first;

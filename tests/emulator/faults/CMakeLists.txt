@@ -32,7 +32,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} ${root}/build_support/list_kernels.
 
 file(GLOB_RECURSE planner ${root}/src/plan/*.cpp)
 add_library(host OBJECT factor.cpp ${root}/src/gpu/gpu.cpp ${root}/src/gpu/operation.cpp
-                        ${root}/src/gpu/target.cpp ${planner})
+                        ${root}/src/gpu/target.cpp ${root}/src/cpu/memory.cpp ${planner})
 target_compile_definitions(host PRIVATE MLX_CHOLESKY_BACKEND="emulator")
 target_include_directories(host PUBLIC ${root}/src ${root} ${copies})
 use_mlx(host)

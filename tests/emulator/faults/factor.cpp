@@ -11,6 +11,6 @@ int main(int, char** arguments) {
 
   evaluate(mx::array(entries.data(), {n, n}), {{n, n}, {}}, {mx::float32, mx::int32},
            [](const mx::array& a, std::vector<mx::array>& out, mx::Stream stream) {
-             mlx_cholesky::gpu::factor(a, out[0], out[1], stream);
+             mlx_cholesky::gpu::factor(a, a, a.shape(0), out[0], &out[1], stream);
            });
 }

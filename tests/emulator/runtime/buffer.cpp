@@ -52,6 +52,25 @@ std::shared_ptr<void> Buffer::acquire() {
   return allocation;
 }
 
+namespace {
+std::mutex skew_mutex;
+std::map<const void*, unsigned> skews;
+}  // namespace
+
+// Tests call this through ctypes, to have an allocation start so many bytes past a multiple of 16,
+// as memory that is borrowed from NumPy may.
+extern "C" [[gnu::visibility("default")]] void emulator_set_skew(const void* origin,
+                                                                 unsigned bytes) {
+  const std::lock_guard lock(skew_mutex);
+  skews[origin] = bytes;
+}
+
+unsigned skew_of(const void* origin) {
+  const std::lock_guard lock(skew_mutex);
+  const auto found = skews.find(origin);
+  return found == skews.end() ? 0 : found->second;
+}
+
 Cell* Buffer::history(size_t end) {
   const size_t words = (end + kWordBytes - 1) / kWordBytes;
   if (cells.size() < words) cells.resize(words);

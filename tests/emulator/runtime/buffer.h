@@ -40,4 +40,7 @@ struct Buffer {
   bool spoilt = false;  // A dispatch that had it as an output ended in a fault.
 };
 
+// Bytes from the last multiple of 16 to where the GPU would find this allocation.
+unsigned skew_of(const void* origin);
+
 }  // namespace emulator

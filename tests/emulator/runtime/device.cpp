@@ -7,6 +7,10 @@
 
 #include "runtime/encoder.h"
 
+uint64_t MTL::Buffer::gpuAddress() const {
+  return emulator::skew_of(mlx::core::allocator::Buffer(const_cast<Buffer*>(this)).raw_ptr());
+}
+
 NS::UInteger MTL::ComputePipelineState::maxTotalThreadsPerThreadgroup() const {
   return emulated->max_threads;
 }

@@ -38,7 +38,8 @@ Region region_of(const char* name, Binding& binding) {
           size_t(binding.end - binding.begin),
           buffer.history(binding.end),
           binding.output,
-          buffer.initialised};
+          buffer.initialised,
+          skew_of(buffer.origin)};
 }
 
 struct Dispatch {

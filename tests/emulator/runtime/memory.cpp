@@ -161,7 +161,7 @@ void check_alignment(uintptr_t address, size_t alignment) {
   if (is_private(address)) return;
   const auto* array = array_around(address);
   const Region* region = array ? &array->region : buffer_with(address, 1);
-  if (region && (address - region->origin) % alignment != 0) {
+  if (region && (address - region->origin + region->skew) % alignment != 0) {
     fault_at("misaligned vector access", *region, address);
   }
 }

@@ -23,12 +23,13 @@ inline constexpr size_t kWordBytes = 4;
 // Memory that a kernel may touch.
 struct Region {
   const char* name = "";
-  uintptr_t origin = 0;  // The start of the allocation, which Metal would have aligned.
+  uintptr_t origin = 0;  // The start of the allocation.
   uintptr_t begin = 0;
   size_t bytes = 0;
   Cell* cells = nullptr;  // From the origin on. Null for bytes copied into the command buffer.
   bool writable = false;
   bool initialised = false;  // Whether it held values before any kernel wrote to it.
+  unsigned skew = 0;         // See skew_of.
 };
 
 // Sets the device memory of the next launch, and frees the last one's threadgroup memory.

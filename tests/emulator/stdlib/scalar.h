@@ -25,16 +25,6 @@ DEFINE_INTEGER_FUNCTIONS(long)
 DEFINE_INTEGER_FUNCTIONS(ulong)
 #undef DEFINE_INTEGER_FUNCTIONS
 
-// Given one NaN, min and max return the other argument.
-METAL_FUNC float min(float x, float y) {
-  return __builtin_fminf(x, y);
-}
-METAL_FUNC float max(float x, float y) {
-  return __builtin_fmaxf(x, y);
-}
-METAL_FUNC float abs(float x) {
-  return __builtin_fabsf(x);
-}
 METAL_FUNC float fma(float a, float b, float c) {
   emulator::count_multiply_add();
   return __builtin_fmaf(a, b, c);
@@ -46,8 +36,19 @@ METAL_FUNC bool isfinite(float x) {
   return __builtin_isfinite(x);
 }
 
-// These three are correctly rounded in Metal.
 namespace precise {
+// Given one NaN, min and max return the other argument.
+METAL_FUNC float min(float x, float y) {
+  return __builtin_fminf(x, y);
+}
+METAL_FUNC float max(float x, float y) {
+  return __builtin_fmaxf(x, y);
+}
+METAL_FUNC float abs(float x) {
+  return __builtin_fabsf(x);
+}
+
+// These three are correctly rounded in Metal.
 METAL_FUNC float sqrt(float x) {
   return __builtin_sqrtf(x);
 }

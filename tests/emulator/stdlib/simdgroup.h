@@ -63,8 +63,8 @@ METAL_FUNC T quad_broadcast(T data, ushort lane, int line = __builtin_LINE()) {
         T, uint(emulator::resume(emulator::join_reduction(bits, combine, line)))); \
   }
 DEFINE_REDUCTION(simd_sum, a + b)
-DEFINE_REDUCTION(simd_min, min(a, b))
-DEFINE_REDUCTION(simd_max, max(a, b))
+DEFINE_REDUCTION(simd_min, b < a ? b : a)
+DEFINE_REDUCTION(simd_max, a < b ? b : a)
 #undef DEFINE_REDUCTION
 
 METAL_FUNC bool simd_any(bool value, int line = __builtin_LINE()) {

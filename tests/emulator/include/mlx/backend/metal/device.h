@@ -29,6 +29,12 @@ enum DataType : NS::UInteger;
 class Function;
 class Library {};
 
+// What an allocator's pointer stands for.
+class Buffer {
+ public:
+  uint64_t gpuAddress() const;
+};
+
 struct Size {
   Size() = default;
   Size(NS::UInteger width, NS::UInteger height, NS::UInteger depth)

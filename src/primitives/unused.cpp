@@ -1,0 +1,27 @@
+#include "primitives/unused.h"
+
+#include <limits>
+
+#include "mlx/ops.h"
+#include "primitives/parts.h"
+#include "primitives/sums.h"
+
+namespace mlx_cholesky {
+
+// Rows first, so that a few large matrices still fill a GPU.
+mx::array is_used(const mx::array& cotangent, mx::Stream s) {
+  return any_along(any_along(cotangent, -1, s), -2, s);
+}
+
+mx::array finite_unless(const mx::array& used, const mx::array& x, mx::Stream s) {
+  const mx::array infinity(std::numeric_limits<double>::infinity(), x.dtype());
+  const auto is_finite = mx::less(mx::abs(mx::stop_gradient(x, s), s), infinity, s);
+  return keep(combine(mx::logical_or, used, is_finite, s), x, s);
+}
+
+// The share of a sound matrix is already zero if its cotangent is. But it has a derivative.
+mx::array share_of(const mx::array& used, const mx::array& x, mx::Stream s) {
+  return keep(used, x, s, /*spares_zeros=*/true);
+}
+
+}  // namespace mlx_cholesky
