@@ -10,8 +10,8 @@ from mlx_cholesky import _ext
 from peers import PEERS
 from records import describe
 
-TARGET, TUNING, PORTABLE = "MLX_CHOLESKY_TARGET", "MLX_CHOLESKY_TUNING", "MLX_CHOLESKY_PORTABLE"
-GIVEN = {name: os.environ[name] for name in (TARGET, TUNING, PORTABLE) if name in os.environ}
+TARGET, TUNING = "MLX_CHOLESKY_TARGET", "MLX_CHOLESKY_TUNING"
+GIVEN = {name: os.environ[name] for name in (TARGET, TUNING) if name in os.environ}
 
 OTHER_TARGETS = {"ampere": "ampere", "portable": "metal"}  # by the contender's name
 NAMES = ("ours", "ours-upper", *OTHER_TARGETS, "mlx", "mlx-upper", *PEERS)
@@ -20,7 +20,7 @@ ON_CPU = ("ours", "ours-upper", "mlx", "mlx-upper", "numpy", "scipy")
 
 def apply(settings: dict[str, str]) -> None:
     """The package reads these at every call of one of its functions."""
-    for name in (TARGET, TUNING, PORTABLE):
+    for name in (TARGET, TUNING):
         os.environ.pop(name, None)
     os.environ.update(settings)
 

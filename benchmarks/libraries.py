@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import mlx.core as mx
@@ -10,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import mlx_cholesky
-from mlx_cholesky._cases import Case
+from mlx_cholesky._tools.cases import Case
+from mlx_cholesky._tools.operations import OPERATIONS, Operation
 
 Array = Any  # an array of whichever library is at hand
 Function = Callable[..., Array]
@@ -126,36 +128,17 @@ class Mlx(Library):
 
 
 def our_methods(upper: bool) -> dict[str, Method]:
-    mc = mlx_cholesky
+    def method(operation: Operation) -> Method:
+        if "max_rank" in operation.options:
+            return Method(lambda a, rank: operation.function(a, rank)[:2])
+        function = (
+            partial(operation.function, upper=upper) if operation.options else operation.function
+        )
+        is_first = operation.result == 0  # a gradient, which comes second, is timed with its value
+        return Method((lambda *x: function(*x)[0]) if is_first else function, upper)
 
-    def likelihood(a: mx.array, y: mx.array) -> mx.array:
-        factor = mc.cholesky(a, upper)
-        white = mc.solve_triangular(factor.swapaxes(-1, -2) if upper else factor, y)
-        return (white * white).sum() / 2 + mx.log(mx.diagonal(factor, 0, -2, -1)).sum()
-
-    def density(a: mx.array, y: mx.array) -> mx.array:
-        return -mc.gaussian_logpdf(y.squeeze(-1), 0, a).sum()
-
-    def squares(a: mx.array, b: mx.array) -> mx.array:
-        return mc.solve_triangular(a, b).square().sum() / 2
-
-    functions: dict[str, Function] = {
-        "cholesky": lambda a: mc.cholesky(a, upper),
-        "solve_triangular": lambda a, b: mc.solve_triangular(a, b, upper=upper),
-        "cholesky_solve": lambda a, b: mc.cholesky_solve(a, b, upper=upper),
-        "tri_inv": lambda a: mc.tri_inv(a, upper),
-        "cholesky_inv": lambda a: mc.cholesky_inv(a, upper),
-        "likelihood": mx.value_and_grad(likelihood),
-        "cholesky_jitter": lambda a: mc.cholesky_jitter(a, upper)[0],
-        "cholesky_update": lambda a, v: mc.cholesky_update(a, v, upper=upper),
-        "cholesky_append": lambda a, b, c: mc.cholesky_append(a, b, c, upper=upper),
+    return {
+        name: method(operation)
+        for name, operation in OPERATIONS.items()
+        if not upper or "upper" in operation.options
     }
-    if not upper:
-        functions |= {
-            "gaussian_logpdf": mx.value_and_grad(density),
-            "solve_gradient": mx.grad(squares),
-            "cholesky_logdet": mc.cholesky_logdet,
-            "triangularize": mc.triangularize,
-            "pivoted_cholesky": lambda a, rank: mc.pivoted_cholesky(a, rank)[:2],
-        }
-    return {name: Method(function, upper) for name, function in functions.items()}

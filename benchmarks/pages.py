@@ -15,7 +15,7 @@ from pathlib import Path
 import accuracy
 import counts
 import report
-from mlx_cholesky._cases import Case, cases
+from mlx_cholesky._tools.cases import Case, cases
 from records import Row, Run, ratio
 from report import milliseconds, number, table
 
@@ -64,17 +64,16 @@ def setup(path: Path) -> str:
 
 def headline(path: Path) -> str:
     rows = {row.case: row for row in Run.load(path).rows}
-    lines = [["case", "ours, ms", "best peer, ms", "speed-up"]]
+    lines = [["case", "ours, ms", "best peer, ms", "speed-up", "Metal source"]]
     for row in (rows[case] for case in cases(HEADLINE) if case in rows):
-        lines.append(
-            [f"`{row.case}`", *_beside_peer(row, True), _speedup(row.speedup("ours", True))]
-        )
+        speedups = (_speedup(row.speedup(name, True)) for name in ("ours", "portable"))
+        lines.append([f"`{row.case}`", *_beside_peer(row, True), *speedups])
     return table(lines)
 
 
 def suite(name: str, path: Path) -> str:
     rows = [row for row in Run.load(path).suites()[name] if row.best_peer(queued=True)]
-    if name == "family":  # its plain factorizations are only yardsticks
+    if name == "around":  # its plain factorizations are only yardsticks
         rows = [row for row in rows if row.case.operation != "cholesky"]
     columns = [("ours", True), ("ours", False), ("ampere", True), ("portable", True)]
     lines = [["case", "ours", "best peer", "speed-up", "lone call", "ampere", "metal"]]
@@ -90,7 +89,7 @@ def summary(path: Path) -> str:
     columns = [("ours", True), ("ours", False)]
     columns += [(name, True) for name in ("ours-upper", "ampere", "portable")]
     for name, rows in Run.load(path).suites().items():
-        if name != "family":  # it has its own table, and rows without a peer
+        if name != "around":  # it has its own table, and rows without a peer
             means = (_speedup(report.mean_speedup(rows, *column)) for column in columns)
             lines.append([f"`{name}`", str(len(rows)), *means])
     return table(lines)
@@ -155,7 +154,7 @@ BLOCKS: dict[str, dict[str, Callable[[Path], str]]] = {
         "h100-setup": setup,
         "headline": headline,
         "core": partial(suite, "core"),
-        "family": partial(suite, "family"),
+        "around": partial(suite, "around"),
         "summary": summary,
         "yardsticks": yardsticks,
         "losses": losses,

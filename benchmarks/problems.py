@@ -19,7 +19,7 @@ import scipy.sparse.linalg
 from numpy.typing import NDArray
 
 from libraries import Array, Library, Method, Steps
-from mlx_cholesky._cases import Case
+from mlx_cholesky._tools.cases import Case
 
 Floats = NDArray[np.float64]
 HOST = Library()
@@ -339,6 +339,34 @@ class SolveGradient(Problem):
         return -np.tril(inverse.mT @ inverse @ (b @ b.mT) @ inverse.mT)
 
 
+class Whole(Problem):
+    """Any other operation: the table's own inputs, and its reference for some of the matrices."""
+
+    takes_factor = True
+
+    @cached_property
+    def inputs(self) -> list[NDArray[Any]]:
+        return self.case.form().inputs(self.case.n, self.case.batch_shape)
+
+    def build(self, library: Library, seeds: Seeds, upper: bool) -> tuple[Array, ...]:
+        kinds = self.case.form().kinds
+        flips = [upper and kind.read != "all" for kind in kinds]
+        return tuple(
+            library.upload(np.ascontiguousarray(x.mT if flip else x))
+            for x, flip in zip(self.inputs, flips, strict=True)
+        )
+
+    def take(self, result: Array, upper: bool) -> tuple[Array, ...]:
+        return (self.sampled_matrices(result),)
+
+    def residual(self, samples: list[Floats], upper: bool) -> float:
+        form = self.case.form(upper)
+        pairs = zip(form.kinds, map(self.sampled_matrices, self.inputs), strict=True)
+        want = form.reference(*(x.mT if upper and kind.read != "all" else x for kind, x in pairs))
+        return _relative(*(x.reshape(len(x), 1, -1) for x in (samples[0], want)))
+
+
+# The operations whose inputs and checks scale to any size.
 PROBLEMS: dict[str, type[Problem]] = {
     "cholesky": Factor,
     "solve_triangular": Solve,

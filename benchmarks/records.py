@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mlx_cholesky._cases import Case
+from mlx_cholesky._tools.cases import Case
 
 
 def describe(error: Exception) -> str:

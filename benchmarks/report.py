@@ -4,7 +4,7 @@ import statistics
 from pathlib import Path
 
 from records import Row, Run, Timing, contenders_of, ratio
-from shapes import PAIRS, flops
+from shapes import PAIRS
 
 LEGEND = """\
 Times are medians in ms. A lone call's runs from Python to the finished result. Queued calls share
@@ -50,7 +50,7 @@ def _details(row: Row, first: str) -> list[str]:
     residuals = [t.residual for t in row.timings.values() if t.ours and t.residual is not None]
     peer = row.best_peer(queued=False)
     return [
-        number(ratio(flops(row.case) / 1e6, row.time(first, queued=False)), ".1f"),
+        number(ratio(row.case.flops / 1e6, row.time(first, queued=False)), ".1f"),
         number(peak_matrices(row, first), ".3g"),
         number(max(residuals, default=None), ".1e"),
         number(row.timings[peer].residual if peer else None, ".1e"),

@@ -19,7 +19,8 @@ import report
 import sweep
 from machine import avoid_gpu_interrupts, hardware, on_gpu
 from mlx_cholesky import _ext
-from mlx_cholesky._cases import OPERATIONS, Case, cases
+from mlx_cholesky._tools.cases import Case, cases
+from mlx_cholesky._tools.operations import OPERATIONS
 from records import Row, Run, Timing
 from shapes import SUITES
 from timing import Rules, Timer

@@ -1,32 +1,6 @@
-"""What is timed: the named suites of cases, and the arithmetic in each."""
+"""What is timed: the named suites of cases."""
 
-from collections.abc import Callable
-
-from mlx_cholesky._cases import Case
-
-# The textbook count of operations for one matrix, from N and COLUMNS.
-FLOPS: dict[str, Callable[[int, int], float]] = {
-    "cholesky": lambda n, k: n**3 / 3,
-    "solve_triangular": lambda n, k: n**2 * k,
-    "cholesky_solve": lambda n, k: 2 * n**2 * k,
-    "tri_inv": lambda n, k: n**3 / 3,
-    "cholesky_inv": lambda n, k: 2 * n**3 / 3,
-    "likelihood": lambda n, k: n**3,
-    "gaussian_logpdf": lambda n, k: n**3,
-    "solve_gradient": lambda n, k: 3 * n**2 * k,
-    "cholesky_jitter": lambda n, k: n**3 / 3,
-    "cholesky_logdet": lambda n, k: n,
-    "cholesky_update": lambda n, k: 2 * n**2 * k,
-    "cholesky_append": lambda n, k: ((n + k) ** 3 - n**3) / 3,
-    "triangularize": lambda n, k: 2 * min(n, k) ** 2 * (max(n, k) - min(n, k) / 3),
-    "pivoted_cholesky": lambda n, k: min(n, k) ** 2 * (n - 2 * min(n, k) / 3),
-}
-
-
-def flops(case: Case) -> float:
-    """The textbook count, whatever a contender really does."""
-    return case.batch * FLOPS[case.operation](case.n, case.columns)
-
+from mlx_cholesky._tools.cases import Case
 
 # Sizes rise within a suite, so that each time predicts the next.
 SUITES = {
@@ -43,7 +17,7 @@ SUITES = {
         solve_triangular:32768/1 solve_triangular:8192/5 solve_triangular:8192/100
         solve_triangular:1024/1024 solve_triangular:8192/8192 solve_triangular:4096x40/1
         cholesky_inv:14336 likelihood:1000 likelihood:4096""",
-    "family": """4096 cholesky_jitter:4096 16384x64 cholesky_jitter:16384x64
+    "around": """4096 cholesky_jitter:4096 16384x64 cholesky_jitter:16384x64
         gaussian_logpdf:4096x50 gaussian_logpdf:8192 cholesky_logdet:4096x50 cholesky_update:4096/1
         8192 cholesky_update:8192/64 cholesky_append:4096/1 triangularize:100000x6/10
         pivoted_cholesky:16384/256 pivoted_cholesky:2048/2048 solve_triangular:8/4000000

@@ -18,10 +18,9 @@ import mlx_cholesky
 from contenders import GIVEN, Contender, apply
 from libraries import Array, Library, Steps
 from machine import on_gpu
-from mlx_cholesky._cases import Case
-from problems import PROBLEMS, Problem
+from mlx_cholesky._tools.cases import Case
+from problems import PROBLEMS, Problem, Whole
 from records import Timing, describe
-from shapes import flops
 
 MIN_TIMES, MAX_ROUNDS, MAX_TIMES_IN_A_TURN = 3, 25, 100
 # Queuing hides the host's part of a call. Past these it hides little, or costs too much.
@@ -90,7 +89,7 @@ class Timer:
         self.waiting: dict[Case, tuple[Problem, list[_Entry]]] = {}
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             for case in dict.fromkeys(cases):
-                problem, entries = PROBLEMS[case.operation](case), []
+                problem, entries = PROBLEMS.get(case.operation, Whole)(case), []
                 for each in contenders:
                     method = each.methods.get(case.operation)
                     if method and method.accepts(case):
@@ -131,7 +130,7 @@ class Timer:
         if not (contender.ours or on_cpu) and case.columns > PEER_COLUMNS:
             return "so many columns can stall it"
         rate = self.best_rates.get(_kind(contender, case))
-        if rate and flops(case) / rate > self.rules.limit:
+        if rate and case.flops / rate > self.rules.limit:
             return f"its best rate so far predicts over {self.rules.limit:g} s a call"
         return ""
 
@@ -164,7 +163,7 @@ class Timer:
         if entry.queued:
             timing.queued_ms = statistics.median(entry.queued) / self.rules.queue * 1e3
         kind = _kind(contender, problem.case)
-        self.best_rates[kind] = max(flops(problem.case) / seconds, self.best_rates.get(kind, 0))
+        self.best_rates[kind] = max(problem.case.flops / seconds, self.best_rates.get(kind, 0))
 
 
 def _kind(contender: Contender, case: Case) -> tuple[str, str, bool]:

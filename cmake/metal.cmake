@@ -1,6 +1,6 @@
 # The Metal backend. The kernels are compiled on first use, so no Metal toolchain is needed here.
 
-target_sources(_ext PRIVATE src/metal/executor.cpp)
+target_sources(_ext PRIVATE src/gpu/metal/executor.cpp)
 
 # metal-cpp's inline methods send Objective-C messages. Its selectors are defined in libmlx, so
 # MTL_PRIVATE_IMPLEMENTATION must not be defined here.

@@ -6,13 +6,9 @@ set(METAL_FLAT "${GENERATED_DIR}/kernels.metal")
 
 # Flattening is quick and rewrites only what changed, so it runs at every build.
 add_custom_target(metal_source
-  COMMAND "${Python_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/build_support/flatten.py"
-          --mlx-include "${MLX_INCLUDE_DIR}"
-          --output "${METAL_FLAT}"
-          --header "${GENERATED_DIR}/metal_source.h"
-  COMMAND "${Python_EXECUTABLE}" -B "${PROJECT_SOURCE_DIR}/build_support/list_kernels.py"
-          "${GENERATED_DIR}"
+  COMMAND "${Python_EXECUTABLE}" -B "${PROJECT_SOURCE_DIR}/build_support/kernels.py"
+          "${MLX_INCLUDE_DIR}" "${GENERATED_DIR}"
   BYPRODUCTS "${METAL_FLAT}" "${GENERATED_DIR}/metal_source.h" "${GENERATED_DIR}/kernel_arguments.h"
-             "${GENERATED_DIR}/kernel_list.h" "${GENERATED_DIR}/kernel_records.h"
+             "${GENERATED_DIR}/kernel_list.h"
   COMMENT "Flattening the Metal kernels"
   VERBATIM)

@@ -98,11 +98,11 @@ jobs:
 
       - name: Tests on the GPU
         if: ${{ !cancelled() && steps.gpu.outputs.usable }}
-        run: pytest --ignore=tests/emulator --ignore=tests/msl
+        run: pytest --ignore=tests/apple
 
       - name: Tests on the CPU stream alone
         if: ${{ !steps.gpu.outputs.usable }}
-        run: pytest tests/test_cpu_stream.py
+        run: pytest tests/cpu
 
       # A virtual machine's times are a lead to follow, and no measure of a real Mac.
       - name: Benchmark
@@ -115,7 +115,7 @@ jobs:
 
       - name: Keep the benchmark's report
         if: ${{ !cancelled() && steps.gpu.outputs.usable }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: benchmark-${{ matrix.runner }}-python-${{ matrix.python }}
           path: report

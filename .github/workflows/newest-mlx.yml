@@ -27,7 +27,7 @@ jobs:
       - name: mlx-lm and PyTensor, under the patch
         run: |
           build/venv/bin/pip install mlx-lm pytensor
-          build/venv/bin/pytest -m real_programs tests/real_programs
+          build/venv/bin/pytest -m real_programs tests/tools/real_programs
 
   apple-silicon:
     strategy:
@@ -61,4 +61,4 @@ jobs:
         if: steps.gpu.outputs.usable
         run: python -m mlx_cholesky
       - name: Tests on the CPU stream
-        run: pytest tests/test_cpu_stream.py
+        run: pytest tests/cpu

@@ -28,7 +28,7 @@ jobs:
           version=${GITHUB_REF_NAME#v}
           ls "dist/mlx_cholesky-$version.tar.gz"
           grep --fixed-strings --line-regexp "## $version" CHANGELOG.md
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: sdist
           path: dist/*.tar.gz
@@ -48,7 +48,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with:
           name: sdist
           path: dist
@@ -58,13 +58,13 @@ jobs:
       - name: Install
         run: pip install "$(echo dist/*.whl)[test]"
       - name: Tests on the CPU stream
-        run: pytest tests/test_cpu_stream.py
+        run: pytest tests/cpu
       - uses: ./.github/actions/find-gpu
         id: gpu
       - name: Self-check
         if: steps.gpu.outputs.usable
         run: python -m mlx_cholesky
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: wheel-${{ matrix.python }}
           path: dist/*.whl

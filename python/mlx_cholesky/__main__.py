@@ -6,8 +6,8 @@ import sys
 
 # Each command's module has a `main`, which parses the rest of the line.
 COMMANDS = {
-    "plan": ("_plans", "print what a GPU would run for an operation"),
-    "run": ("_runner", "run a program with mx.linalg patched"),
+    "plan": ("_tools.plans", "print what a GPU would run for an operation"),
+    "run": ("_tools.runner", "run a program with mx.linalg patched"),
 }
 
 
@@ -17,7 +17,7 @@ def main() -> int:
     parser.add_argument("command", nargs="?", choices=COMMANDS, help=summary)
     command = parser.parse_args(sys.argv[1:2]).command
     if command is None:
-        return int(importlib.import_module("._self_check", __package__).main())
+        return int(importlib.import_module("._tools.self_check", __package__).main())
     return int(importlib.import_module(f".{COMMANDS[command][0]}", __package__).main(sys.argv[2:]))
 
 

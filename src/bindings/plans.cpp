@@ -7,43 +7,95 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "gpu/rehearse.h"
-#include "gpu/target.h"
+#include <functional>
+#include <unordered_set>
+
+#include "gpu/operation.h"
+#include "gpu/settings.h"
 #include "metal_source.h"
 #include "mlx/utils.h"
+#include "plan/routes.h"
+#include "primitives/matrix_primitive.h"
 
 namespace nb = nanobind;
 
 namespace mlx_cholesky {
 namespace {
 
-namespace mx = mlx::core;
-
-std::vector<std::string_view> names_of(const std::vector<plan::Target>& targets) {
-  std::vector<std::string_view> names;
-  for (const plan::Target target : targets) names.push_back(plan::name_of(target));
-  return names;
-}
-
 plan::Tuning tuning_named(std::string_view target) {
   const gpu::SettingsScope scope;
   return gpu::tuning_of(plan::target_named(target));
 }
 
-nb::list plans_of(const std::vector<mx::array>& results, std::string_view target) {
-  nb::list steps;
-  for (const auto& [primitive, plan] : gpu::rehearse(results, tuning_named(target))) {
-    nb::list scratch, dispatches;
-    for (const auto& [name, bytes] : plan.scratch()) scratch.append(nb::make_tuple(name, bytes));
-    for (const plan::Dispatch& dispatch : plan.dispatches()) {
-      const plan::Kernel& kernel = *dispatch.kernel;
-      dispatches.append(nb::make_tuple(kernel.name, dispatch.grid, kernel.threads,
-                                       dispatch.shared_bytes,
-                                       kernel.multiply_adds(dispatch.arguments)));
-    }
-    steps.append(nb::make_tuple(primitive, scratch, dispatches));
+mx::Strides strides_of(const mx::array& array) {
+  if (!array.has_primitive() || array.primitive().name() != std::string_view("Transpose")) {
+    return array.strides();
   }
+  const mx::Strides before = strides_of(array.inputs()[0]);
+  mx::Strides after;
+  for (const int axis : static_cast<const mx::Transpose&>(array.primitive()).state()) {
+    after.push_back(before[axis]);
+  }
+  return after;
+}
+
+// The plan that would compute `array`, without memory. Every operand is taken to be row-major, or
+// the transpose of one that is.
+std::vector<plan::Plan> rehearse(MatrixPrimitive& primitive, const mx::array& array,
+                                 const plan::Tuning& tuning) {
+  Arrays inputs, outputs;
+  for (const mx::array& x : array.inputs()) {
+    inputs.emplace_back(x.shape(), x.dtype(), nullptr, Arrays{});
+    inputs.back().copy_shared_buffer(mx::array(0.0f), strides_of(x), {}, 1);
+  }
+  for (const mx::array& y : array.outputs())
+    outputs.emplace_back(y.shape(), y.dtype(), nullptr, Arrays{});
+  gpu::Rehearsal rehearsal(tuning);
+  primitive.eval_kernels(inputs, outputs);
+  return rehearsal.plans;
+}
+
+nb::tuple describe(const char* primitive, const plan::Plan& plan) {
+  nb::list scratch, dispatches;
+  for (const auto& [name, bytes] : plan.scratch()) scratch.append(nb::make_tuple(name, bytes));
+  for (const plan::Dispatch& dispatch : plan.dispatches()) {
+    const plan::Kernel& kernel = *dispatch.kernel;
+    dispatches.append(nb::make_tuple(kernel.name, dispatch.grid, kernel.threads,
+                                     dispatch.shared_bytes,
+                                     kernel.multiply_adds(dispatch.arguments)));
+  }
+  return nb::make_tuple(primitive, scratch, dispatches);
+}
+
+// What evaluating `results` would run, for any target and on any build.
+nb::list plans_of(const Arrays& results, std::string_view target) {
+  const plan::Tuning tuning = tuning_named(target);
+  nb::list steps;
+  std::unordered_set<uintptr_t> seen;
+  const std::function<void(const mx::array&)> visit = [&](const mx::array& array) {
+    if (!array.has_primitive() || !seen.insert(array.id()).second) return;
+    for (const mx::array& sibling : array.siblings()) seen.insert(sibling.id());
+    for (const mx::array& input : array.inputs()) visit(input);
+    if (auto* primitive = dynamic_cast<MatrixPrimitive*>(&array.primitive())) {
+      for (const plan::Plan& plan : rehearse(*primitive, array, tuning)) {
+        steps.append(describe(primitive->name(), plan));
+      }
+    }
+  };
+  for (const mx::array& result : results) visit(result);
   return steps;
+}
+
+// Calls `build` so that its nodes are those of a stream that runs the kernels.
+nb::object as_for_kernels(const nb::callable& build) {
+  const gpu::Rehearsal rehearsal({});
+  return build();
+}
+
+std::vector<std::string_view> all_targets() {
+  std::vector<std::string_view> names;
+  for (const plan::Route& route : plan::all_routes()) names.push_back(route.name);
+  return names;
 }
 
 std::vector<std::string_view> kernels_of(std::string_view target) {
@@ -61,27 +113,28 @@ std::map<std::string_view, int64_t> launches() {
 }
 
 std::vector<std::string_view> offered_targets() {
-  std::vector<plan::Target> targets;
+  std::vector<std::string_view> names;
   for (const plan::Tuning& tuning : executor::tunings(mx::to_stream({}))) {
-    targets.push_back(tuning.target);
+    names.push_back(plan::route_of(tuning.target).name);
   }
-  return names_of(targets);
+  return names;
 }
 
 std::string_view chosen_target() {
   const gpu::SettingsScope scope;
-  return plan::name_of(gpu::tuning_on(mx::to_stream({})).target);
+  return plan::route_of(gpu::tuning_on(mx::to_stream({})).target).name;
 }
 
 }  // namespace
 
-// python/mlx_cholesky/_plans.py documents these.
+// python/mlx_cholesky/_tools/plans.py documents these.
 void define_plans(nb::module_& m) {
   m.def("metal_source", [] { return std::string_view(kMetalSource); });
-  m.def("all_targets", [] { return names_of(plan::all_targets()); });
+  m.def("all_targets", &all_targets);
   m.def("offered_targets", &offered_targets);
   m.def("chosen_target", &chosen_target);
   m.def("tuning", [](std::string_view target) { return plan::settings_of(tuning_named(target)); });
+  m.def("as_for_kernels", &as_for_kernels);
   m.def("plans", &plans_of);
   m.def("kernels", &kernels_of);
   m.def("launches", &launches);

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cpu/blas_threads.h"
-#include "cpu/memory.h"
+#include "cpu/scratch.h"
 #include "cpu/team.h"
 
 namespace mlx_cholesky::cpu {

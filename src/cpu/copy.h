@@ -11,14 +11,14 @@
 
 namespace mlx_cholesky::cpu {
 
-// Copies what `part` has in `height` rows from `top`, and leaves the rest of `to` alone.
+// Copies what `triangle` has in `height` rows from `top`, and leaves the rest of `to` alone.
 template <typename From, typename To>
-void copy_rows(const Matrix<From> from, Part part, const Matrix<To> to, int64_t top,
+void copy_rows(const Matrix<From> from, Triangle triangle, const Matrix<To> to, int64_t top,
                int64_t height) {
   const int64_t bottom = top + height;
   if (from.column_stride == 1) {
     for (int64_t i = top; i < bottom; ++i) {
-      const auto [first, last] = row_span(part, i, to.columns);
+      const auto [first, last] = row_span(triangle, i, to.columns);
       std::copy(&from(i, 0) + first, &from(i, 0) + last, &to(i, 0) + first);
     }
     return;
@@ -28,15 +28,15 @@ void copy_rows(const Matrix<From> from, Part part, const Matrix<To> to, int64_t 
   constexpr int64_t kHeight = 256, kWidth = 8;
   for (int64_t upper = top; upper < bottom; upper += kHeight) {
     const int64_t lower = std::min(upper + kHeight, bottom);
-    const int64_t right = row_span(part, lower - 1, to.columns).second;
-    for (int64_t left = row_span(part, upper, to.columns).first; left < right; left += kWidth) {
+    const int64_t right = row_span(triangle, lower - 1, to.columns).second;
+    for (int64_t left = row_span(triangle, upper, to.columns).first; left < right; left += kWidth) {
       for (int64_t i = upper; i < lower;) {
-        const auto [first, last] = row_span(part, i, to.columns);
+        const auto [first, last] = row_span(triangle, i, to.columns);
         const int64_t end = std::min(last, left + kWidth);
         if constexpr (std::is_same_v<From, To>) {
           constexpr int kSide = kLanes<To>;
           const bool is_inside = end == left + kWidth && i + kSide <= lower &&
-                                 row_span(part, i + kSide - 1, to.columns).first <= left;
+                                 row_span(triangle, i + kSide - 1, to.columns).first <= left;
           if (from.row_stride == 1 && is_inside) {
             for (int64_t j = left; j < end; j += kSide)
               transpose_square(&from(i, j), from.column_stride, &to(i, j), to.row_stride);
@@ -53,33 +53,33 @@ void copy_rows(const Matrix<From> from, Part part, const Matrix<To> to, int64_t 
 
 template <typename From, typename To>
 void copy(const Matrix<From>& from, const Matrix<To>& to) {
-  copy_rows(from, Part::kFull, to, 0, to.rows);
+  copy_rows(from, Triangle::kFull, to, 0, to.rows);
 }
 
 template <typename T>
-void fill(const Matrix<T>& m, T value, Part part = Part::kFull) {
+void fill(const Matrix<T>& m, T value, Triangle triangle = Triangle::kFull) {
   for (int64_t i = 0; i < m.rows; ++i) {
-    const auto [first, last] = row_span(part, i, m.columns);
+    const auto [first, last] = row_span(triangle, i, m.columns);
     std::fill(&m(i, 0) + first, &m(i, 0) + last, value);
   }
 }
 
 template <typename T>
-void zero_outside(const Matrix<T>& m, Part part, int64_t top, int64_t height) {
-  if (part == Part::kFull) return;
+void zero_outside(const Matrix<T>& m, Triangle triangle, int64_t top, int64_t height) {
+  if (triangle == Triangle::kFull) return;
   for (int64_t i = top; i < top + height; ++i) {
-    const auto [first, last] = row_span(part, i, m.columns);
+    const auto [first, last] = row_span(triangle, i, m.columns);
     T* row = &m(i, 0);
     std::fill(row, row + first, T{0});
     std::fill(row + last, row + m.columns, T{0});
   }
 }
 
-// A failed result: NaN in `part`, and zeros elsewhere.
+// A failed result: NaN in `triangle`, and zeros elsewhere.
 template <typename T>
-void assign_nan(const Matrix<T>& m, Part part) {
-  fill(m, std::numeric_limits<T>::quiet_NaN(), part);
-  zero_outside(m, part, 0, m.rows);
+void assign_nan(const Matrix<T>& m, Triangle triangle) {
+  fill(m, std::numeric_limits<T>::quiet_NaN(), triangle);
+  zero_outside(m, triangle, 0, m.rows);
 }
 
 // Calls f(top, height) for bands of the rows of `m`, each tall enough to transpose well.
@@ -89,16 +89,18 @@ void for_each_band(const Team& team, const Matrix<T>& m, const F& f) {
 }
 
 template <typename T>
-void zero_outside(const Team& team, const Matrix<T>& m, Part part) {
-  for_each_band(team, m, [&](int64_t top, int64_t height) { zero_outside(m, part, top, height); });
+void zero_outside(const Team& team, const Matrix<T>& m, Triangle triangle) {
+  for_each_band(team, m,
+                [&](int64_t top, int64_t height) { zero_outside(m, triangle, top, height); });
 }
 
-// `to` becomes `part` of `from`, with zeros elsewhere.
+// `to` becomes `triangle` of `from`, with zeros elsewhere.
 template <typename T>
-void assign_part(const Team& team, const Matrix<T>& from, Part part, const Matrix<T>& to) {
+void assign_triangle(const Team& team, const Matrix<T>& from, Triangle triangle,
+                     const Matrix<T>& to) {
   for_each_band(team, to, [&](int64_t top, int64_t height) {
-    copy_rows(from, part, to, top, height);
-    zero_outside(to, part, top, height);
+    copy_rows(from, triangle, to, top, height);
+    zero_outside(to, triangle, top, height);
   });
 }
 

@@ -1,10 +1,10 @@
-// The CPU stream: the operations of gpu.h, in float32 and float64. Each
+// The CPU stream: the operations of gpu/problems.h, in float32 and float64. Each
 // function allocates its results, which are row-contiguous, and queues the work on the stream.
 #pragma once
 
+#include "common/triangle.h"
 #include "mlx/array.h"
 #include "mlx/stream.h"
-#include "plan/part.h"
 
 namespace mlx_cholesky::cpu {
 
@@ -18,20 +18,19 @@ void factor(const mx::array& a, const mx::array& corner, int64_t order, mx::arra
 void factor_with_jitter(const mx::array& a, const mx::array& jitter, int tries, mx::array& l,
                         mx::array& added, mx::Stream stream);
 
-void solve(const mx::array& a, Part triangle, bool unit_diagonal, const mx::array& b, mx::array& x,
-           mx::Stream stream);
+void solve(const mx::array& a, Triangle triangle, bool unit_diagonal, const mx::array& b,
+           mx::array& x, mx::Stream stream);
 
 void invert(const mx::array& l, mx::array& w, mx::Stream stream);
 
-void log_determinant(const mx::array& l, mx::array& value, mx::Stream stream);
+void multiply(const mx::array& a, Triangle a_triangle, const mx::array& b, Triangle b_triangle,
+              mx::array& c, Triangle c_triangle, mx::Stream stream);
 
-void multiply(const mx::array& a, Part a_part, const mx::array& b, Part b_part, mx::array& c,
-              Part c_part, mx::Stream stream);
-
-// C = S + sign A B, and unless `c_part` is kFull only S's lower triangle counts.
+// C = S + sign A B, and unless `c_triangle` is kFull only S's lower triangle counts.
 // Takes over S's buffer where MLX allows it.
-void add_product(const mx::array& s, int sign, const mx::array& a, Part a_part, const mx::array& b,
-                 Part b_part, mx::array& c, Part c_part, mx::Stream stream);
+void add_product(const mx::array& s, int sign, const mx::array& a, Triangle a_triangle,
+                 const mx::array& b, Triangle b_triangle, mx::array& c, Triangle c_triangle,
+                 mx::Stream stream);
 
 // The lower factor of L L^T + V V^T, or of L L^T - V V^T. `v` is (..., n, k). A null `l` is zero.
 void update(const mx::array* l, const mx::array& v, bool downdate, mx::array& out,

@@ -3,7 +3,7 @@
 #include "cpu/cpu.h"
 #include "cpu/potrf.h"
 #include "cpu/stack.h"
-#include "metal/rules.h"
+#include "metal/common/rules.h"
 
 namespace mlx_cholesky::cpu {
 namespace {
@@ -51,7 +51,7 @@ T climb_ladder(const Team& team, const Matrix<T>& a, double jitter, int tries, c
     is_done = is_done || factor_matrix(team, Input<T>(a, added), 0, l).info == 0;
     if (is_done && !has_noise(a, added, l)) return added;
   }
-  assign_nan(l, Part::kLower);
+  assign_nan(l, Triangle::kLower);
   return std::numeric_limits<T>::quiet_NaN();
 }
 

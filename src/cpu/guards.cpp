@@ -7,7 +7,7 @@
 #include "cpu/blas_threads.h"
 #include "cpu/potrf.h"
 #include "cpu/stack.h"
-#include "metal/rules.h"
+#include "metal/common/rules.h"
 
 namespace mlx_cholesky::cpu {
 namespace {
@@ -80,7 +80,7 @@ int64_t factor_semidefinite(const Team& team, const Input<T>& a, const Matrix<T>
     info = factor_with_zero_columns(a.load(team, l), shift);
     if (info == 0) break;
   }
-  info == 0 ? a.store(team, l) : assign_nan(l, Part::kLower);
+  info == 0 ? a.store(team, l) : assign_nan(l, Triangle::kLower);
   return info;
 }
 

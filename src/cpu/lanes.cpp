@@ -25,9 +25,9 @@ Vector<T> root(Vector<T> x) {
 
 // A lower triangle, packed by rows.
 template <typename T>
-class Triangle {
+class PackedTriangle {
  public:
-  Triangle(const Group<T>& from, bool unit_diagonal) {
+  PackedTriangle(const Group<T>& from, bool unit_diagonal) {
     for (int i = 0; i < from.rows; ++i) {
       Vector<T>* to = row(i);
       for (int j = 0; j < i; ++j) to[j] = from.load(i, j);
@@ -43,7 +43,7 @@ class Triangle {
 
 // Finds entries j to j + C of the R rows `x`, which are zero before `first`.
 template <int R, int C, typename T>
-[[gnu::always_inline]] inline void substitute(Vector<T>* const* x, Triangle<T>& l, int first,
+[[gnu::always_inline]] inline void substitute(Vector<T>* const* x, PackedTriangle<T>& l, int first,
                                               int j) {
   Vector<T> sums[R][C] = {};
   for (int k = first; k < j; ++k) {
@@ -61,14 +61,14 @@ template <int R, int C, typename T>
 }
 
 template <int R, int C, typename T>
-void substitute_rows(Triangle<T>& l, int i, int j) {
+void substitute_rows(PackedTriangle<T>& l, int i, int j) {
   Vector<T>* rows[R];
   for (int r = 0; r < R; ++r) rows[r] = l.row(i + r);
   substitute<R, C>(rows, l, 0, j);
 }
 
 template <typename T>
-void take_root(Triangle<T>& l, int j) {
+void take_root(PackedTriangle<T>& l, int j) {
   Vector<T>* row = l.row(j);
   Vector<T> sum{};
   for (int k = 0; k < j; ++k) sum += row[k] * row[k];
@@ -78,7 +78,7 @@ void take_root(Triangle<T>& l, int j) {
 
 // Solves for R columns from `left`, whose right-hand side b(i, column) is zero above row `first`.
 template <int R, typename T, typename B>
-void solve_columns(Triangle<T>& l, const B& b, const Group<T> x, int left, int first) {
+void solve_columns(PackedTriangle<T>& l, const B& b, const Group<T> x, int left, int first) {
   const int n = static_cast<int>(x.rows);
   Vector<T> storage[R][kMaxRows];
   Vector<T>* columns[R];
@@ -95,7 +95,7 @@ void solve_columns(Triangle<T>& l, const B& b, const Group<T> x, int left, int f
 }
 
 template <typename T, typename B>
-void solve_all(Triangle<T>& l, const B& b, const Group<T>& x, bool b_is_lower) {
+void solve_all(PackedTriangle<T>& l, const B& b, const Group<T>& x, bool b_is_lower) {
   int left = 0;
   for (; left + kRows <= x.columns; left += kRows)
     solve_columns<kRows>(l, b, x, left, b_is_lower ? left : 0);
@@ -108,9 +108,9 @@ void zero(const Group<T>& g) {
 }
 
 template <typename T>
-void load_part(const Group<T> from, Part part, Vector<T> (*to)[kMaxProductSide]) {
+void load_triangle(const Group<T> from, Triangle triangle, Vector<T> (*to)[kMaxProductSide]) {
   for (int i = 0; i < from.rows; ++i) {
-    const auto [first, last] = row_span(part, i, from.columns);
+    const auto [first, last] = row_span(triangle, i, from.columns);
     for (int64_t j = first; j < last; ++j) to[i][j] = from.load(i, j);
   }
 }
@@ -121,7 +121,7 @@ template <typename T>
 void factor(Group<T> a, Group<T> l) {
   static_assert(kColumns == 2);
   const int n = static_cast<int>(a.rows);
-  Triangle<T> t(a, /*unit_diagonal=*/false);
+  PackedTriangle<T> t(a, /*unit_diagonal=*/false);
   for (int j = 0; j < n; j += kColumns) {
     take_root(t, j);
     if (j + 1 == n) break;
@@ -138,19 +138,19 @@ void factor(Group<T> a, Group<T> l) {
 }
 
 template <typename T>
-void solve(Group<T> a, Part triangle, bool unit_diagonal, Group<T> b, Group<T> x) {
-  if (triangle == Part::kUpper) {  // read backwards, it is a lower one
+void solve(Group<T> a, Triangle triangle, bool unit_diagonal, Group<T> b, Group<T> x) {
+  if (triangle == Triangle::kUpper) {  // read backwards, it is a lower one
     a = a.flipped().transposed().flipped().transposed();
     b = b.flipped();
     x = x.flipped();
   }
-  Triangle<T> t(a, unit_diagonal);
+  PackedTriangle<T> t(a, unit_diagonal);
   solve_all(t, [b](int i, int j) { return b.load(i, j); }, x, /*b_is_lower=*/false);
 }
 
 template <typename T>
 void invert(Group<T> l, Group<T> w) {
-  Triangle<T> t(l, /*unit_diagonal=*/false);
+  PackedTriangle<T> t(l, /*unit_diagonal=*/false);
   zero(w);
   solve_all(t, [](int i, int j) { return Vector<T>{} + T(i == j); }, w, /*b_is_lower=*/true);
   // Columns that are solved together overlap the other triangle, and may leave NaN or -0 there.
@@ -198,23 +198,24 @@ std::array<bool, kLanes<T>> update(const Group<T>* l, Group<T> v, bool downdate,
 }
 
 template <typename T>
-void multiply(const Group<T>* s, T sign, Group<T> a, Part a_part, Group<T> b, Part b_part,
-              Group<T> c, Part c_part) {
+void multiply(const Group<T>* s, T sign, Group<T> a, Triangle a_triangle, Group<T> b,
+              Triangle b_triangle, Group<T> c, Triangle c_triangle) {
   Vector<T> rows[kMaxProductSide][kMaxProductSide], columns[kMaxProductSide][kMaxProductSide];
-  const Part bt_part = transposed_part(b_part);
-  load_part(a, a_part, rows);
-  load_part(b.transposed(), bt_part, columns);
+  const Triangle bt_triangle = transposed_triangle(b_triangle);
+  load_triangle(a, a_triangle, rows);
+  load_triangle(b.transposed(), bt_triangle, columns);
   for (int i = 0; i < c.rows; ++i) {
-    const auto [a_first, a_last] = row_span(a_part, i, a.columns);
-    const int64_t end = c_part == Part::kFull ? c.columns : i + 1;
+    const auto [a_first, a_last] = row_span(a_triangle, i, a.columns);
+    const int64_t end = c_triangle == Triangle::kFull ? c.columns : i + 1;
     for (int j = 0; j < end; ++j) {
-      const auto [b_first, b_last] = row_span(bt_part, j, a.columns);
+      const auto [b_first, b_last] = row_span(bt_triangle, j, a.columns);
       Vector<T> sum{};
       for (int64_t k = std::max(a_first, b_first); k < std::min(a_last, b_last); ++k) {
         sum += rows[i][k] * columns[j][k];
       }
       sum = s == nullptr ? sign * sum : s->load(i, j) + sign * sum;
-      if (c_part != Part::kFull) c.store(j, i, c_part == Part::kMirrored ? sum : Vector<T>{});
+      if (c_triangle != Triangle::kFull)
+        c.store(j, i, c_triangle == Triangle::kMirrored ? sum : Vector<T>{});
       c.store(i, j, sum);
     }
   }
@@ -222,17 +223,17 @@ void multiply(const Group<T>* s, T sign, Group<T> a, Part a_part, Group<T> b, Pa
 
 template void factor(Group<float>, Group<float>);
 template void factor(Group<double>, Group<double>);
-template void solve(Group<float>, Part, bool, Group<float>, Group<float>);
-template void solve(Group<double>, Part, bool, Group<double>, Group<double>);
+template void solve(Group<float>, Triangle, bool, Group<float>, Group<float>);
+template void solve(Group<double>, Triangle, bool, Group<double>, Group<double>);
 template void invert(Group<float>, Group<float>);
 template void invert(Group<double>, Group<double>);
 template std::array<bool, kLanes<float>> update(const Group<float>*, Group<float>, bool,
                                                 Group<float>);
 template std::array<bool, kLanes<double>> update(const Group<double>*, Group<double>, bool,
                                                  Group<double>);
-template void multiply(const Group<float>*, float, Group<float>, Part, Group<float>, Part,
-                       Group<float>, Part);
-template void multiply(const Group<double>*, double, Group<double>, Part, Group<double>, Part,
-                       Group<double>, Part);
+template void multiply(const Group<float>*, float, Group<float>, Triangle, Group<float>, Triangle,
+                       Group<float>, Triangle);
+template void multiply(const Group<double>*, double, Group<double>, Triangle, Group<double>,
+                       Triangle, Group<double>, Triangle);
 
 }  // namespace mlx_cholesky::cpu::lanes

@@ -76,7 +76,7 @@ void factor(Group<T> a, Group<T> l);
 
 // X = A^-1 B
 template <typename T>
-void solve(Group<T> a, Part triangle, bool unit_diagonal, Group<T> b, Group<T> x);
+void solve(Group<T> a, Triangle triangle, bool unit_diagonal, Group<T> b, Group<T> x);
 
 // W = L^-1
 template <typename T>
@@ -89,8 +89,8 @@ std::array<bool, kLanes<T>> update(const Group<T>* l, Group<T> v, bool downdate,
 
 // C = S + sign A B, which may be in place. A null S is zero.
 template <typename T>
-void multiply(const Group<T>* s, T sign, Group<T> a, Part a_part, Group<T> b, Part b_part,
-              Group<T> c, Part c_part);
+void multiply(const Group<T>* s, T sign, Group<T> a, Triangle a_triangle, Group<T> b,
+              Triangle b_triangle, Group<T> c, Triangle c_triangle);
 
 }  // namespace lanes
 }  // namespace mlx_cholesky::cpu

@@ -64,7 +64,9 @@ struct Layout {
     leading = stored.columns == 1 ? stored.rows : stored.column_stride;
   }
 
-  Flag uplo(Part triangle) const { return (triangle == Part::kLower) != is_transposed ? "L" : "U"; }
+  Flag uplo(Triangle triangle) const {
+    return (triangle == Triangle::kLower) != is_transposed ? "L" : "U";
+  }
 
   // The flags that make a routine apply the matrix, and its transpose.
   Flag plain() const { return is_transposed ? "T" : "N"; }
@@ -95,7 +97,7 @@ template <typename T>
 int64_t potrf(const Matrix<T>& a) {
   const Layout layout(a);
   Int info = 0;
-  routines<T>.potrf(layout.uplo(Part::kLower), &a.rows, a.data, &layout.leading, &info);
+  routines<T>.potrf(layout.uplo(Triangle::kLower), &a.rows, a.data, &layout.leading, &info);
   return info;
 }
 
@@ -103,11 +105,11 @@ template <typename T>
 void trtri(const Matrix<T>& l) {
   const Layout layout(l);
   Int info = 0;
-  routines<T>.trtri(layout.uplo(Part::kLower), "N", &l.rows, l.data, &layout.leading, &info);
+  routines<T>.trtri(layout.uplo(Triangle::kLower), "N", &l.rows, l.data, &layout.leading, &info);
 }
 
 template <typename T>
-void trsm(const Matrix<T>& a, Part triangle, bool unit_diagonal, const Matrix<T>& x) {
+void trsm(const Matrix<T>& a, Triangle triangle, bool unit_diagonal, const Matrix<T>& x) {
   const Layout al(a), xl(x);
   const Flag uplo = al.uplo(triangle), diag = unit_diagonal ? "U" : "N";
   const T one = 1;
@@ -138,7 +140,7 @@ template <typename T>
 void syrk(const Matrix<T>& a, const Matrix<T>& c) {
   const Layout al(a), cl(c);
   const T one = 1, minus_one = -1;
-  routines<T>.syrk(cl.uplo(Part::kLower), al.plain(), &c.rows, &a.columns, &minus_one, a.data,
+  routines<T>.syrk(cl.uplo(Triangle::kLower), al.plain(), &c.rows, &a.columns, &minus_one, a.data,
                    &al.leading, &one, c.data, &cl.leading);
 }
 
@@ -156,8 +158,8 @@ template int64_t potrf(const Matrix<float>&);
 template int64_t potrf(const Matrix<double>&);
 template void trtri(const Matrix<float>&);
 template void trtri(const Matrix<double>&);
-template void trsm(const Matrix<float>&, Part, bool, const Matrix<float>&);
-template void trsm(const Matrix<double>&, Part, bool, const Matrix<double>&);
+template void trsm(const Matrix<float>&, Triangle, bool, const Matrix<float>&);
+template void trsm(const Matrix<double>&, Triangle, bool, const Matrix<double>&);
 template void gemm(float, const Matrix<float>&, const Matrix<float>&, float, const Matrix<float>&);
 template void gemm(double, const Matrix<double>&, const Matrix<double>&, double,
                    const Matrix<double>&);

@@ -27,7 +27,7 @@ void trtri(const Matrix<T>& l);
 
 // X = A^-1 X, where A is the lower or the upper triangle of `a`.
 template <typename T>
-void trsm(const Matrix<T>& a, Part triangle, bool unit_diagonal, const Matrix<T>& x);
+void trsm(const Matrix<T>& a, Triangle triangle, bool unit_diagonal, const Matrix<T>& x);
 
 // C = alpha A B + beta C.
 template <typename T>

@@ -5,7 +5,7 @@
 #include <limits>
 #include <utility>
 
-#include "plan/part.h"
+#include "common/triangle.h"
 
 namespace mlx_cholesky::cpu {
 
@@ -43,13 +43,15 @@ struct Matrix {
   bool suits_blas() const { return is_column_major() || transposed().is_column_major(); }
 };
 
-// The columns [first, last) of row `i` that lie in `part`.
-inline std::pair<int64_t, int64_t> row_span(Part part, int64_t i, int64_t columns) {
-  return {part == Part::kUpper ? i : 0, part == Part::kLower ? i + 1 : columns};
+// The columns [first, last) of row `i` that lie in `triangle`.
+inline std::pair<int64_t, int64_t> row_span(Triangle triangle, int64_t i, int64_t columns) {
+  return {triangle == Triangle::kUpper ? i : 0, triangle == Triangle::kLower ? i + 1 : columns};
 }
 
-inline Part transposed_part(Part part) {
-  return part == Part::kLower ? Part::kUpper : part == Part::kUpper ? Part::kLower : part;
+inline Triangle transposed_triangle(Triangle triangle) {
+  return triangle == Triangle::kLower   ? Triangle::kUpper
+         : triangle == Triangle::kUpper ? Triangle::kLower
+                                        : triangle;
 }
 
 }  // namespace mlx_cholesky::cpu

@@ -13,12 +13,13 @@
 namespace mlx_cholesky::cpu {
 namespace {
 
-struct Parts {
-  Part a, b, c;
+struct Triangles {
+  Triangle a, b, c;
 };
 
-// A result of one tile has only its terms to share among threads, and gains from that early. A
-// larger one is left to BLAS for as long as float32 can be trusted, since float64 is half as fast.
+// Whether to sum in float64 segments, which threads share. A result of one tile has nothing else to
+// share, so it does that for moderately long sums. A larger one is left to BLAS for as long as
+// float32 is accurate enough, since float64 is half as fast.
 template <typename T>
 bool has_long_sums(int64_t rows, int64_t columns, int64_t depth) {
   if (std::max(rows, columns) <= kTile) return depth > 1 << 13;
@@ -32,21 +33,23 @@ struct Products {
   Stack<T> as;
   Stack<T> bs;
   Stack<T> cs;
-  Parts parts;
+  Triangles triangles;
 
   // C = S
   void start(const Team& team, int64_t i) const {
     if (!ss || (*ss)[i].data == cs[i].data) return;
-    assign_part(team, (*ss)[i], parts.c == Part::kFull ? Part::kFull : Part::kLower, cs[i]);
+    assign_triangle(team, (*ss)[i],
+                    triangles.c == Triangle::kFull ? Triangle::kFull : Triangle::kLower, cs[i]);
   }
 
   // Writes the triangle that is not computed.
   void finish(const Team& team, int64_t i) const {
-    if (parts.c == Part::kFull) return;
+    if (triangles.c == Triangle::kFull) return;
     const Matrix<T> c = cs[i];
     for_each_band(team, c, [&](int64_t top, int64_t height) {
-      parts.c == Part::kMirrored ? copy_rows(c.transposed(), Part::kUpper, c, top, height)
-                                 : zero_outside(c, parts.c, top, height);
+      triangles.c == Triangle::kMirrored
+          ? copy_rows(c.transposed(), Triangle::kUpper, c, top, height)
+          : zero_outside(c, triangles.c, top, height);
     });
   }
 };
@@ -55,9 +58,9 @@ struct Products {
 template <typename T>
 class TiledOperand {
  public:
-  TiledOperand(const Stack<T>& stack, Part part, Scratch& scratch)
-      : stack_(stack), values_(stack, part, scratch), operand_{stack[0], part} {
-    if (part == Part::kFull) return;
+  TiledOperand(const Stack<T>& stack, Triangle triangle, Scratch& scratch)
+      : stack_(stack), values_(stack, triangle, scratch), operand_{stack[0], triangle} {
+    if (triangle == Triangle::kFull) return;
     operand_.diagonal = scratch.matrix<T>(stack[0].rows, std::min(stack[0].rows, kTile));
   }
 
@@ -65,7 +68,7 @@ class TiledOperand {
   const Operand<T>& get(const Team& team, int64_t index) {
     if (std::exchange(source_, stack_[index].data) != stack_[index].data) {
       operand_.values = values_.get(team, index);
-      if (operand_.part != Part::kFull) operand_.copy_diagonal(team);
+      if (operand_.triangle != Triangle::kFull) operand_.copy_diagonal(team);
     }
     return operand_;
   }
@@ -81,12 +84,12 @@ template <typename T>
 class ShortSums {
  public:
   ShortSums(const Products<T>& products, Scratch& scratch)
-      : p_(products), as_(p_.as, p_.parts.a, scratch), bs_(p_.bs, p_.parts.b, scratch) {}
+      : p_(products), as_(p_.as, p_.triangles.a, scratch), bs_(p_.bs, p_.triangles.b, scratch) {}
 
   void operator()(const Team& team, int64_t i) {
     p_.start(team, i);
     multiply_triangles(p_.sign, as_.get(team, i), bs_.get(team, i), T(p_.ss ? 1 : 0), p_.cs[i],
-                       p_.parts.c);
+                       p_.triangles.c);
     p_.finish(team, i);
   }
 
@@ -113,7 +116,7 @@ class LongSums {
     p_.start(team, i);
     const Matrix<T> a = p_.as[i], b = p_.bs[i], c = p_.cs[i];
     for (int64_t top = 0; top < c.rows; top += kTile) {
-      for (int64_t left = 0; left < (p_.parts.c == Part::kFull ? c.columns : top + 1);
+      for (int64_t left = 0; left < (p_.triangles.c == Triangle::kFull ? c.columns : top + 1);
            left += kTile) {
         const int64_t height = std::min(kTile, c.rows - top),
                       width = std::min(kTile, c.columns - left);
@@ -172,7 +175,7 @@ void queue_products(const Products<T>& p, mx::Stream stream) {
   const int64_t rows = p.cs[0].rows, columns = p.cs[0].columns, depth = p.as[0].columns;
   const double cost = 1.0 * rows * columns * depth +
                       kCostOfEntry * (1.0 * rows * columns + 1.0 * (rows + columns) * depth);
-  const bool has_triangle = p.parts.a != Part::kFull || p.parts.b != Part::kFull;
+  const bool has_triangle = p.triangles.a != Triangle::kFull || p.triangles.b != Triangle::kFull;
   if (depth == 0) {
     queue_batch(stream, p.cs.size(), cost, [&](Scratch&) {
       return [p](const Team& team, int64_t i) {
@@ -184,8 +187,8 @@ void queue_products(const Products<T>& p, mx::Stream stream) {
     queue_batch(stream, p.cs.groups(), cost * kLanes<T>, [&](Scratch&) {
       return [p](const Team&, int64_t group) {
         const Group<T> c = p.cs.group(group), s = p.ss ? p.ss->group(group) : c;
-        lanes::multiply(p.ss ? &s : nullptr, p.sign, p.as.group(group), p.parts.a,
-                        p.bs.group(group), p.parts.b, c, p.parts.c);
+        lanes::multiply(p.ss ? &s : nullptr, p.sign, p.as.group(group), p.triangles.a,
+                        p.bs.group(group), p.triangles.b, c, p.triangles.c);
       };
     });
   } else if (!has_triangle && has_long_sums<T>(rows, columns, depth)) {
@@ -199,27 +202,33 @@ void queue_products(const Products<T>& p, mx::Stream stream) {
 
 }  // namespace
 
-void multiply(const mx::array& a, Part a_part, const mx::array& b, Part b_part, mx::array& c,
-              Part c_part, mx::Stream stream) {
+void multiply(const mx::array& a, Triangle a_triangle, const mx::array& b, Triangle b_triangle,
+              mx::array& c, Triangle c_triangle, mx::Stream stream) {
   allocate(c);
   if (c.size() == 0) return;
   with_element_type(c, [&]<typename T>(T) {
     queue_products(
-        Products<T>{std::nullopt, 1, {a, c}, {b, c}, Stack<T>(c), {a_part, b_part, c_part}},
+        Products<T>{
+            std::nullopt, 1, {a, c}, {b, c}, Stack<T>(c), {a_triangle, b_triangle, c_triangle}},
         stream);
   });
 }
 
-void add_product(const mx::array& s, int sign, const mx::array& a, Part a_part, const mx::array& b,
-                 Part b_part, mx::array& c, Part c_part, mx::Stream stream) {
+void add_product(const mx::array& s, int sign, const mx::array& a, Triangle a_triangle,
+                 const mx::array& b, Triangle b_triangle, mx::array& c, Triangle c_triangle,
+                 mx::Stream stream) {
   const bool in_place =
       c.size() > 0 && s.is_donatable() && s.flags().row_contiguous && s.shape() == c.shape();
   in_place ? c.copy_shared_buffer(s) : allocate(c);
   if (c.size() == 0) return;
   with_element_type(c, [&]<typename T>(T) {
-    queue_products(
-        Products<T>{Stack<T>(s, c), T(sign), {a, c}, {b, c}, Stack<T>(c), {a_part, b_part, c_part}},
-        stream);
+    queue_products(Products<T>{Stack<T>(s, c),
+                               T(sign),
+                               {a, c},
+                               {b, c},
+                               Stack<T>(c),
+                               {a_triangle, b_triangle, c_triangle}},
+                   stream);
   });
 }
 

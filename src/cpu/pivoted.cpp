@@ -18,7 +18,7 @@
 #include "cpu/cpu.h"
 #include "cpu/lapack.h"
 #include "cpu/stack.h"
-#include "metal/rules.h"
+#include "metal/common/rules.h"
 
 namespace mlx_cholesky::cpu {
 namespace {
@@ -75,7 +75,7 @@ class Pivoter {
     const Matrix<T> f = factors_[index];
     int32_t* pivots = pivots_ + index * limit_;
     const int64_t rank = factor(team, as_[index], f, pivots);
-    if (rank == kFailed) assign_nan(f, Part::kFull);
+    if (rank == kFailed) assign_nan(f, Triangle::kFull);
     ranks_[index] = static_cast<int32_t>(std::max<int64_t>(rank, 0));
     std::fill(pivots + ranks_[index], pivots + limit_, -1);
   }

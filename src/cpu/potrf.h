@@ -34,7 +34,7 @@ class Input {
   // is much the faster in that layout.
   Matrix<T> load(const Team& team, const Matrix<T>& l) const {
     for_each_band(team, l, [&](int64_t top, int64_t height) {
-      copy_rows(a_.transposed(), Part::kUpper, l, top, height);
+      copy_rows(a_.transposed(), Triangle::kUpper, l, top, height);
     });
     const Matrix<T> work = l.transposed();
     for (int64_t i = 0; i < l.rows; ++i) {
@@ -49,9 +49,9 @@ class Input {
   // Turns the factor in that view into the result.
   void store(const Team& team, const Matrix<T>& l) const {
     for_each_band(team, l, [&](int64_t top, int64_t height) {
-      copy_rows(l.transposed(), Part::kLower, l, top, height);
+      copy_rows(l.transposed(), Triangle::kLower, l, top, height);
     });
-    zero_outside(team, l, Part::kLower);
+    zero_outside(team, l, Triangle::kLower);
     if (!is_scaled_) return;
     for (int64_t i = 0; i < l.rows; ++i) {
       for (int64_t j = 0; j <= i; ++j) l(i, j) = std::ldexp(l(i, j), exponent(i));
@@ -101,7 +101,7 @@ Outcome retry_last_pivot(const Matrix<T>& l, double slack) {
   if (last > 0) {
     const Matrix<T> l00 = l.block(0, 0, last, last);
     if (const int64_t info = factor_in_place(l00)) return {info, false};
-    trsm(l00, Part::kLower, /*unit_diagonal=*/false, l.block(last, 0, 1, last).transposed());
+    trsm(l00, Triangle::kLower, /*unit_diagonal=*/false, l.block(last, 0, 1, last).transposed());
   }
   double pivot = l(last, last);
   for (int64_t j = 0; j < last; ++j) pivot -= double{l(last, j)} * l(last, j);
@@ -118,7 +118,7 @@ Outcome factor_matrix(const Team& team, const Input<T>& a, double slack, const M
   if (info == l.rows) {
     outcome = retry_last_pivot(a.load(team, l), std::ldexp(slack, -2 * a.exponent(l.rows - 1)));
   }
-  outcome.is_valid ? a.store(team, l) : assign_nan(l, Part::kLower);
+  outcome.is_valid ? a.store(team, l) : assign_nan(l, Triangle::kLower);
   return outcome;
 }
 

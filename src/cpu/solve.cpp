@@ -28,9 +28,9 @@ bool is_singular(const Matrix<T>& a) {
 }
 
 template <typename T>
-void fail_singular_lanes(const Group<T>& a, const Group<T>& result, Part part) {
+void fail_singular_lanes(const Group<T>& a, const Group<T>& result, Triangle triangle) {
   for (int lane = 0; lane < kLanes<T>; ++lane) {
-    if (is_singular(a[lane])) assign_nan(result[lane], part);
+    if (is_singular(a[lane])) assign_nan(result[lane], triangle);
   }
 }
 
@@ -41,7 +41,7 @@ double solve_cost(double n, double columns) {
 template <typename T>
 struct Systems {
   Stack<T> as;
-  Part triangle;
+  Triangle triangle;
   bool unit_diagonal;
   Stack<T> bs;
   Stack<T> xs;
@@ -71,9 +71,9 @@ class Solver {
     const int64_t count = std::min(folding_.length, folding_.run - offset);
     const Matrix<T> a = as_.get(team, first);
     if (!s_.unit_diagonal && is_singular(a)) {
-      for (int64_t i = first; i < first + count; ++i) assign_nan(s_.xs[i], Part::kFull);
+      for (int64_t i = first; i < first + count; ++i) assign_nan(s_.xs[i], Triangle::kFull);
     } else if (count == 1) {
-      assign_part(team, s_.bs[first], Part::kFull, s_.xs[first]);
+      assign_triangle(team, s_.bs[first], Triangle::kFull, s_.xs[first]);
       trsm(a, s_.triangle, s_.unit_diagonal, s_.xs[first]);
     } else {
       solve_together(a, first, count);
@@ -110,7 +110,7 @@ void queue_solves(const Systems<T>& s, mx::Stream stream) {
       return [s](const Team&, int64_t group) {
         const Group<T> a = s.as.group(group), x = s.xs.group(group);
         lanes::solve(a, s.triangle, s.unit_diagonal, s.bs.group(group), x);
-        if (!s.unit_diagonal) fail_singular_lanes(a, x, Part::kFull);
+        if (!s.unit_diagonal) fail_singular_lanes(a, x, Triangle::kFull);
       };
     });
   }
@@ -128,24 +128,24 @@ void queue_inverses(const Stack<T>& ls, const Stack<T>& ws, mx::Stream stream) {
       return [=](const Team&, int64_t group) {
         const Group<T> l = ls.group(group), w = ws.group(group);
         lanes::invert(l, w);
-        fail_singular_lanes(l, w, Part::kLower);
+        fail_singular_lanes(l, w, Triangle::kLower);
       };
     });
   }
   queue_batch(stream, ws.size(), cost, [&](Scratch&) {
     return [=](const Team& team, int64_t i) {
-      if (is_singular(ls[i])) return assign_nan(ws[i], Part::kLower);
-      assign_part(team, ls[i], Part::kLower, ws[i]);
+      if (is_singular(ls[i])) return assign_nan(ws[i], Triangle::kLower);
+      assign_triangle(team, ls[i], Triangle::kLower, ws[i]);
       trtri(ws[i]);
-      zero_outside(team, ws[i], Part::kLower);
+      zero_outside(team, ws[i], Triangle::kLower);
     };
   });
 }
 
 }  // namespace
 
-void solve(const mx::array& a, Part triangle, bool unit_diagonal, const mx::array& b, mx::array& x,
-           mx::Stream stream) {
+void solve(const mx::array& a, Triangle triangle, bool unit_diagonal, const mx::array& b,
+           mx::array& x, mx::Stream stream) {
   allocate(x);
   if (x.size() == 0) return;
   with_element_type(x, [&]<typename T>(T) {

@@ -8,7 +8,7 @@
 #include "cpu/copy.h"
 #include "cpu/lanes.h"
 #include "cpu/matrix.h"
-#include "cpu/memory.h"
+#include "cpu/scratch.h"
 
 namespace mlx_cholesky::cpu {
 
@@ -78,7 +78,8 @@ class Stack {
 template <typename T>
 class BlasOperand {
  public:
-  BlasOperand(const Stack<T>& stack, Part part, Scratch& scratch) : stack_(stack), part_(part) {
+  BlasOperand(const Stack<T>& stack, Triangle triangle, Scratch& scratch)
+      : stack_(stack), triangle_(triangle) {
     const Matrix<T> m = stack[0];
     if (!m.suits_blas()) {
       // Stored the way the operand is, which spares a transposition.
@@ -93,15 +94,15 @@ class BlasOperand {
     const Matrix<T> m = stack_[index];
     if (copy_.data == nullptr) return m;
     if (std::exchange(copied_, m.data) != m.data) {
-      is_transposed_ ? assign_part(team, m.transposed(), transposed_part(part_), copy_)
-                     : assign_part(team, m, part_, copy_);
+      is_transposed_ ? assign_triangle(team, m.transposed(), transposed_triangle(triangle_), copy_)
+                     : assign_triangle(team, m, triangle_, copy_);
     }
     return is_transposed_ ? copy_.transposed() : copy_;
   }
 
  private:
   Stack<T> stack_;
-  Part part_;
+  Triangle triangle_;
   Matrix<T> copy_{};
   bool is_transposed_ = false;
   const T* copied_ = nullptr;

@@ -7,11 +7,9 @@
 #include <cstdint>
 #include <functional>
 
-namespace mlx_cholesky::cpu {
+#include "common/integers.h"
 
-inline int64_t ceil_div(int64_t a, int64_t b) {
-  return (a + b - 1) / b;
-}
+namespace mlx_cholesky::cpu {
 
 // Costs are in multiply-adds. Moving an entry costs about as much as this many.
 constexpr double kCostOfEntry = 16;

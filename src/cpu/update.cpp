@@ -121,10 +121,11 @@ class Updater {
     for (int64_t left = 0; left < n_; left += kStrip) {
       const int64_t next = std::min(left + kStrip, n_);
       for (int64_t j = left; j < next; j += kPanel) {
-        if (!make_panel(j)) return assign_nan(out_, Part::kLower);
+        if (!make_panel(j)) return assign_nan(out_, Triangle::kLower);
         if (j + kPanel < next) apply_panel(j, j + kPanel, next - j - kPanel);
       }
-      zero_outside(out_.block(left, left, next - left, next - left), Part::kLower, 0, next - left);
+      zero_outside(out_.block(left, left, next - left, next - left), Triangle::kLower, 0,
+                   next - left);
       team.for_each_run(n_ - next, kStrip, [&](int64_t offset, int64_t height) {
         for (int64_t j = left; j < next; j += kPanel) apply_panel(j, next + offset, height);
         fill(out_.block(left, next + offset, kStrip, height), T{0});
@@ -156,15 +157,15 @@ class Updater {
       noise_[i] = largest_magnitude(w(i, 1)) * (kEpsilon * kEpsilon);
   }
 
-  // Takes `part` of a block of L, transposed, with zeros up to a whole vector.
+  // Takes `triangle` of a block of L, transposed, with zeros up to a whole vector.
   void load_tile(Tile& tile, int64_t top, int64_t left, int64_t height, int64_t width,
-                 Part part) const {
+                 Triangle triangle) const {
     const Matrix<T> to{tile[0], width, height, kStrip + kPadding, 1};
-    if (!ls_ || part != Part::kFull || height % kLanes<T> != 0)
+    if (!ls_ || triangle != Triangle::kFull || height % kLanes<T> != 0)
       fill(to.block(0, 0, width, whole_vectors(height)), T{0});
     if (ls_)
-      copy_rows(l_.block(top, left, height, width).transposed(), transposed_part(part), to, 0,
-                width);
+      copy_rows(l_.block(top, left, height, width).transposed(), transposed_triangle(triangle), to,
+                0, width);
   }
 
   void store_tile(Tile& tile, int64_t top, int64_t left, int64_t height, int64_t width) const {
@@ -226,7 +227,7 @@ class Updater {
   bool make_panel(int64_t left) {
     const int64_t width = std::min(kPanel, n_ - left);
     Tile tile;
-    load_tile(tile, left, left, width, width, Part::kLower);
+    load_tile(tile, left, left, width, width, Triangle::kLower);
     for (int64_t j = 0; j < width; ++j) {
       const T root = make_reflection(left + j, tile[j][j]);
       if (!std::isfinite(root)) return false;
@@ -246,7 +247,7 @@ class Updater {
   // Applies a whole panel's reflections to rows that lie in one strip.
   void apply_panel(int64_t left, int64_t top, int64_t height) const {
     Tile tile;
-    load_tile(tile, top, left, height, kPanel, Part::kFull);
+    load_tile(tile, top, left, height, kPanel, Triangle::kFull);
     if (is_blocked_) {
       reflect_together(left, tile, top, whole_vectors(height));
     } else {

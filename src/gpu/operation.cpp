@@ -2,8 +2,8 @@
 
 #include <stdexcept>
 
-#include "gpu.h"
-#include "gpu/target.h"
+#include "gpu/problems.h"
+#include "gpu/settings.h"
 #include "plan/views.h"
 
 namespace mlx_cholesky::gpu {
@@ -38,9 +38,9 @@ Start start_of(const mx::array& array) {
 
 mx::array allocate_scratch(int64_t bytes, mx::Stream stream) {
   // An axis counts in 32 bits. Small buffers are exact, so that checkers see an overrun.
-  const int64_t entries = std::max<int64_t>(1, plan::pieces(bytes, kEntryBytes));
-  const int64_t rows = plan::pieces(entries, 1 << 30);
-  mx::array scratch({static_cast<int>(rows), static_cast<int>(plan::pieces(entries, rows))},
+  const int64_t entries = std::max<int64_t>(1, ceil_div(bytes, kEntryBytes));
+  const int64_t rows = ceil_div(entries, 1 << 30);
+  mx::array scratch({static_cast<int>(rows), static_cast<int>(ceil_div(entries, rows))},
                     mx::float32, nullptr, {});
   executor::allocate(scratch, stream);
   return scratch;
@@ -54,6 +54,10 @@ Rehearsal::Rehearsal(const plan::Tuning& tuning) : tuning(tuning) {
 
 Rehearsal::~Rehearsal() {
   rehearsal = nullptr;
+}
+
+bool takes(mx::Stream stream, mx::Dtype dtype) {
+  return rehearsal || stream.device == mx::Device::gpu || (emulated() && dtype == mx::float32);
 }
 
 Operation::Operation(const std::vector<mx::array>& inputs, const std::vector<mx::array*>& outputs,
@@ -119,7 +123,7 @@ void Operation::gather_batch() {
   if (axes == 0) batch_.shape[axes++] = 1;
 }
 
-void Operation::run() {
+void Operation::execute() {
   if (rehearsal) return rehearsal->plans.push_back(plan_);
   for (executor::Buffer& buffer : buffers_) {
     // An empty array has no buffer, and every argument of a kernel needs one.
@@ -130,11 +134,6 @@ void Operation::run() {
   }
   executor::run(plan_, buffers_, stream_);
   for (const plan::Dispatch& dispatch : plan_.dispatches()) ++dispatch.kernel->launches;
-}
-
-plan::View part_of(const plan::View& view, Part part) {
-  if (part == Part::kFull) return view;
-  return part == Part::kUpper ? plan::upper(view) : plan::lower(view);
 }
 
 }  // namespace mlx_cholesky::gpu

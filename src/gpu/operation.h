@@ -3,8 +3,7 @@
 
 #include <vector>
 
-#include "executor.h"
-#include "plan/part.h"
+#include "gpu/executor.h"
 #include "plan/problems.h"
 
 namespace mlx_cholesky::gpu {
@@ -40,16 +39,14 @@ class Operation {
 
   plan::Plan& plan() { return plan_; }
 
-  // Queues the plan as it stands.
-  void run();
-
   template <typename Problem>
   void run(const Problem& problem) {
     schedule(plan_, problem);
-    run();
+    execute();
   }
 
  private:
+  void execute();
   void add_buffer(const mx::array& array, int matrix_axes);
   void gather_batch();
 
@@ -60,7 +57,5 @@ class Operation {
   std::vector<int> matrix_axes_;
   plan::Batch batch_{};
 };
-
-plan::View part_of(const plan::View& view, Part part);
 
 }  // namespace mlx_cholesky::gpu

@@ -1,8 +1,8 @@
 #include "ops/checks.h"
 
-#include "gpu.h"
+#include "gpu/problems.h"
 #include "mlx/ops.h"
-#include "primitives/parts.h"
+#include "primitives/masks.h"
 
 namespace mlx_cholesky {
 namespace {

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "mlx/utils.h"
-#include "ops.h"
+#include "ops/ops.h"
 
 namespace mlx_cholesky {
 

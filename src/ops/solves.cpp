@@ -1,6 +1,6 @@
 // Solves and inverses, with a triangular matrix or with a factor.
 #include "ops/checks.h"
-#include "primitives/parts.h"
+#include "primitives/masks.h"
 
 namespace mlx_cholesky {
 
@@ -9,7 +9,7 @@ mx::array solve_triangular(const mx::array& a, const mx::array& b, bool upper, b
   check_system("solve_triangular", a, b, s);
   check_dtype("inv", a);  // MLX solves by inverting, and it is the inverse that refuses
   const System system(a, b, s);
-  const Operand triangle{system.a, upper ? Part::kUpper : Part::kLower};
+  const Operand triangle{system.a, upper ? Triangle::kUpper : Triangle::kLower};
   const auto x = unit_diagonal ? solve_unit(triangle, system.b, s) : solve(triangle, system.b, s);
   return system.shaped_like_rhs(x, s);
 }
@@ -18,7 +18,7 @@ mx::array cholesky_solve(const mx::array& l, const mx::array& b, bool upper, mx:
   check_system("cholesky_solve", l, b, s);
   check_dtype("cholesky_solve", l);
   const System system(l, b, s);
-  const Operand lower{transposed_if(upper, system.a, s), Part::kLower};
+  const Operand lower{transposed_if(upper, system.a, s), Triangle::kLower};
   return system.shaped_like_rhs(solve(transposed(lower, s), solve(lower, system.b, s), s), s);
 }
 

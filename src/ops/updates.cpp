@@ -1,7 +1,7 @@
 // New factors from old ones, and from other square roots.
 #include "mlx/ops.h"
 #include "ops/checks.h"
-#include "primitives/parts.h"
+#include "primitives/masks.h"
 #include "primitives/shapes.h"
 #include "primitives/sums.h"
 
@@ -47,9 +47,9 @@ mx::array cholesky_append(const mx::array& l, const mx::array& b, const mx::arra
   const mx::Dtype dtype = common_dtype(op, {l, b, c}, s);
 
   const auto old = transposed_if(upper, mx::astype(l, dtype, s), s);
-  const auto x = solve({old, Part::kLower}, mx::astype(b, dtype, s), s);
+  const auto x = solve({old, Triangle::kLower}, mx::astype(b, dtype, s), s);
   const auto corner = transposed_if(upper, mx::astype(c, dtype, s), s);
-  const auto schur = add_product(corner, -1, {transposed(x, s)}, {x}, Part::kFull, s);
+  const auto schur = add_product(corner, -1, {transposed(x, s)}, {x}, Triangle::kFull, s);
   const auto r = factor_complement(schur, x, corner, s);
 
   // For each matrix of the batch: zero, or NaN if it failed.
@@ -61,7 +61,7 @@ mx::array cholesky_append(const mx::array& l, const mx::array& b, const mx::arra
 
   // One pass, in place, clears what is above the diagonal and adds the verdict to the rest.
   const auto column = spread(verdict, row_numbers(whole, s), s);
-  const auto grown = add_product(whole, 1, {column}, {transposed(column, s)}, Part::kLower, s);
+  const auto grown = add_product(whole, 1, {column}, {transposed(column, s)}, Triangle::kLower, s);
   return transposed_if(upper, grown, s);
 }
 

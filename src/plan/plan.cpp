@@ -3,18 +3,8 @@
 #include <algorithm>
 #include <limits>
 #include <stdexcept>
-#include <string_view>
-
-#include "kernel_list.h"
-#include "kernel_records.h"
 
 namespace mlx_cholesky::plan {
-
-#define CHECK_RECORD(name, Arguments, threads)                         \
-  static_assert(Record<Arguments>::kName == std::string_view(#name) && \
-                    Record<Arguments>::kThreads == (threads),          \
-                #name " and its record disagree");
-FOR_EACH_PORTABLE_KERNEL(CHECK_RECORD)
 
 namespace {
 
@@ -52,6 +42,13 @@ View Plan::add_scratch(const std::string& name, const Batch& batch, int rows, in
   return view;
 }
 
+const Kernel& Plan::choose(const std::vector<const Kernel*>& variants, const Choices& choices) {
+  for (const Kernel* kernel : variants) {
+    if (kernel->choices == choices) return *kernel;
+  }
+  throw std::logic_error(std::string("[mlx_cholesky] ") + variants[0]->name + " lacks a variant.");
+}
+
 Dispatch& Plan::start(const Kernel& kernel, const Bindings& bindings, const Grid& grid) {
   const auto& [reads, writes] = bindings;
   const auto misbound = [&](const char* how) {
@@ -60,13 +57,14 @@ Dispatch& Plan::start(const Kernel& kernel, const Bindings& bindings, const Grid
   if (reads.size() + writes.size() > kMaxBindings) misbound(" binds too many buffers.");
   if (writes.empty() || std::ranges::min(writes) < inputs_) misbound(" must write only results.");
   if (grid.groups < 1 || grid.layers < 1) misbound(" was given no work.");
-  const int64_t depth = pieces(grid.layers, kMaxGridHeight);
+  const int64_t depth = ceil_div(grid.layers, kMaxGridHeight);
   if (depth > kMaxGridHeight || grid.groups > std::numeric_limits<int>::max() / 2) too_large();
 
   Dispatch& dispatch = dispatches_.emplace_back();
   dispatch.kernel = &kernel;
   dispatch.grid = {static_cast<uint32_t>(grid.groups),
-                   static_cast<uint32_t>(pieces(grid.layers, depth)), static_cast<uint32_t>(depth)};
+                   static_cast<uint32_t>(ceil_div(grid.layers, depth)),
+                   static_cast<uint32_t>(depth)};
   dispatch.shared_bytes = grid.shared_bytes;
   for (View* view : reads) {
     const bool is_empty = view->rows <= 0 || view->cols <= 0;

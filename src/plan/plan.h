@@ -16,34 +16,35 @@ namespace mlx_cholesky::plan {
 inline constexpr int kMaxBindings = 8;
 inline constexpr size_t kMaxArgumentBytes = 1024;
 
-// A record with its argument type erased. There is one for each kernel that some plan can use.
-struct Kernel {
-  const char* name;
-  int threads;
-  Target target;  // kMetal for a portable kernel
+// An entry point, with its record's argument type erased.
+struct Kernel : Variant {
   size_t argument_bytes;
   int64_t (*multiply_adds)(const void* arguments);
   mutable std::atomic<int64_t> launches = 0;
 };
 
+// Those that some plan can use.
 std::vector<const Kernel*>& all_kernels();
 
 template <typename Arguments>
-const Kernel& enrol() {
-  using R = Record<Arguments>;
-  static Kernel kernel{R::kName, R::kThreads, Target::kMetal, sizeof(Arguments),
-                       [](const void* bytes) {
-                         Arguments arguments;
-                         std::memcpy(&arguments, bytes, sizeof(Arguments));
-                         return R::multiply_adds(arguments);
-                       }};
-  if constexpr (requires { R::kTarget; }) kernel.target = R::kTarget;
-  all_kernels().push_back(&kernel);
-  return kernel;
+int64_t count_multiply_adds(const void* bytes) {
+  Arguments arguments;
+  std::memcpy(&arguments, bytes, sizeof(Arguments));
+  if constexpr (requires { Record<Arguments>::multiply_adds(arguments); }) {
+    return Record<Arguments>::multiply_adds(arguments);
+  }
+  return 0;
 }
 
 template <typename Arguments>
-inline const Kernel& kKernelOf = enrol<Arguments>();
+inline const std::vector<const Kernel*> kKernelsOf = [] {
+  std::vector<const Kernel*> kernels;
+  for (const Variant& variant : kVariants<Arguments>) {
+    kernels.push_back(new Kernel{variant, sizeof(Arguments), count_multiply_adds<Arguments>});
+    all_kernels().push_back(kernels.back());
+  }
+  return kernels;
+}();
 
 struct Dispatch {
   const Kernel* kernel;
@@ -83,12 +84,16 @@ class Plan {
   void add(Arguments arguments) {
     static_assert(sizeof(Arguments) <= kMaxArgumentBytes && alignof(Arguments) <= 8);
     using R = Record<Arguments>;
-    Dispatch& dispatch = start(kKernelOf<Arguments>, R::bindings(arguments), R::grid(arguments));
+    Choices choices{};
+    if constexpr (requires { R::variant(arguments); }) choices = R::variant(arguments);
+    Dispatch& dispatch =
+        start(choose(kKernelsOf<Arguments>, choices), R::bindings(arguments), R::grid(arguments));
     arguments.batch.grid_height = static_cast<int>(dispatch.grid[1]);
     std::memcpy(dispatch.arguments, &arguments, sizeof(Arguments));
   }
 
  private:
+  static const Kernel& choose(const std::vector<const Kernel*>& variants, const Choices& choices);
   Dispatch& start(const Kernel& kernel, const Bindings& bindings, const Grid& grid);
 
   Tuning tuning_;

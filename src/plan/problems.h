@@ -16,6 +16,12 @@ struct Factor {
   chol::Slack slack;
 };
 
+// One try at a factorization. Unless it is a retry, it writes the zeros above the diagonal too.
+struct FactorTry {
+  Factor factor;
+  chol::Factoring whole;
+};
+
 // The same for A + added I, with the first of 0, jitter, 10 jitter, ... that succeeds.
 struct JitteredFactor {
   Factor factor;
@@ -31,6 +37,15 @@ struct Solve {
   View b;
   View x;
   bool upper;
+  bool unit_diagonal;
+};
+
+// L X = B, to which every solve and inverse comes. A triangular X must be B.
+struct Substitution {
+  Batch batch;
+  View l;
+  View b;
+  View x;
   bool unit_diagonal;
 };
 
@@ -53,10 +68,56 @@ struct Product {
   bool mirrored = false;  // C's lower triangle goes above the diagonal too
 };
 
+// M M^T = L L^T + sign V V^T, from L's lower triangle. M is row-major. L may be M, or left out for
+// zero.
+struct Update {
+  Batch batch;
+  View l;
+  View v;
+  View m;
+  float sign = 1;
+};
+
+// F F^T approximates A, from A's lower triangle. F is row-major and may have no columns, or no rows
+// either. `pivots` has a row for each matrix and `rank` an entry, in order.
+struct Pivoted {
+  Batch batch;
+  View a;
+  float tolerance;  // negative for the default rule
+  View f;
+  View pivots;
+  View rank;
+};
+
+// 2 sum of log |L(i, i)|.
+struct LogDeterminant {
+  Batch batch;
+  View l;
+  View value;
+};
+
+// G = weight (alpha alpha^T - (L L^T)^-1) / 2, for a matrix of at most a tile.
+struct DensityGradient {
+  Batch batch;
+  View l;
+  View alpha;
+  View weight;
+  View g;
+};
+
+// These have one planner for all targets.
 void schedule(Plan& plan, const Factor& problem);
 void schedule(Plan& plan, const JitteredFactor& problem);
 void schedule(Plan& plan, const Solve& problem);
 void schedule(Plan& plan, const Invert& problem);
+void schedule(Plan& plan, const Update& problem);
+void schedule(Plan& plan, const Pivoted& problem);
+void schedule(Plan& plan, const LogDeterminant& problem);
+void schedule(Plan& plan, const DensityGradient& problem);
+
+// These follow the table in routes.cpp.
+void schedule(Plan& plan, const FactorTry& problem);
+void schedule(Plan& plan, const Substitution& problem);
 void schedule(Plan& plan, const Product& problem);
 
 }  // namespace mlx_cholesky::plan

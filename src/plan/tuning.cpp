@@ -5,18 +5,13 @@
 #include <limits>
 #include <stdexcept>
 
-#include "metal/params.h"
-#include "plan/tuned/arguments.h"
+#include "metal/common/params.h"
+#include "plan/routes.h"
+#include "plan/tensor_core/arguments.h"
 
 namespace mlx_cholesky::plan {
 
 namespace {
-
-constexpr std::pair<Target, std::string_view> kTargets[] = {
-    {Target::kMetal, "metal"},
-    {Target::kAmpere, "ampere"},
-    {Target::kHopper, "hopper"},
-};
 
 struct Setting {
   std::string_view name;
@@ -39,7 +34,7 @@ constexpr Setting kSettings[] = {
     {"overlap_percent", &Tuning::overlap_percent, 0, kAny, 1, true},
     {"split_depth", &Tuning::split_depth, chol::kTile, kWidest, chol::kTile, true},
     {"least_split_work", &Tuning::least_split_work, 0, kAny, 1, true},
-    {"most_packed", &Tuning::most_packed, 0, tuned::kLargestPacked, 1, true},
+    {"most_packed", &Tuning::most_packed, 0, tensor_core::kLargestPacked, 1, true},
     {"crowded_rows", &Tuning::crowded_rows, 0, kAny, 1, true},
     {"least_solve", &Tuning::least_solve, chol::kTile + 1, kAny, 1, true},
     {"most_vectors", &Tuning::most_vectors, 0, kWidest, 1, true},
@@ -68,34 +63,23 @@ void apply(Tuning& tuning, std::string_view text) {
 
 }  // namespace
 
-std::vector<Target> all_targets() {
-  std::vector<Target> targets;
-  for (const auto& [target, name] : kTargets) targets.push_back(target);
-  return targets;
-}
-
-std::string_view name_of(Target target) {
-  return std::ranges::find(kTargets, target, &std::pair<Target, std::string_view>::first)->second;
-}
-
 Target target_named(std::string_view text) {
   std::string names;
-  for (const auto& [target, name] : kTargets) {
-    if (name == text) return target;
-    names += (names.empty() ? "" : ", ") + std::string(name);
+  for (const Route& route : all_routes()) {
+    if (route.name == text) return route.target;
+    names += (names.empty() ? "" : ", ") + std::string(route.name);
   }
   refuse(text, "is not a target. The targets are " + names);
 }
 
 Tuning tuning_for(Target target) {
-  // Hopper's update is the faster, beside much the same panel.
-  return {.target = target, .overlap_percent = target == Target::kHopper ? 120 : 70};
+  return {.target = target, .overlap_percent = route_of(target).overlap_percent};
 }
 
 std::vector<std::pair<std::string, int>> settings_of(const Tuning& tuning) {
   std::vector<std::pair<std::string, int>> settings;
   for (const Setting& setting : kSettings) {
-    if (setting.needs_tensor_cores && tuning.target == Target::kMetal) continue;
+    if (setting.needs_tensor_cores && !route_of(tuning.target).has_tensor_cores) continue;
     settings.emplace_back(setting.name, tuning.*setting.field);
   }
   return settings;

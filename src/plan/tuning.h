@@ -28,7 +28,8 @@ struct Tuning {
 
   // The rest are for tensor cores.
   int multiprocessors = 132;
-  // A strip is deep enough to hide the trailing update's traffic to the output.
+  // The columns in a strip. With so many, the trailing update is limited by its arithmetic, and not
+  // by reading and writing the matrix.
   int panel_strip = 2048;
   // A panel runs beside the last strip's update. They share the multiprocessors as if a term of the
   // panel took this percentage of the time of one of the update. With zero, the panel waits.
@@ -39,17 +40,16 @@ struct Tuning {
   int least_split_work = 1 << 26;
   // The largest matrix that one thread block factors, in a batch with one for each multiprocessor.
   int most_packed = 160;
-  // The fewest rows of tiles, over the whole batch, for which a panel packs the multiprocessors.
+  // From this many rows of tiles in the whole batch, several thread blocks of a panel share a
+  // multiprocessor.
   int crowded_rows = 192;
   // The fewest rows for which a solve leaves the portable kernels.
   int least_solve = 65;
-  // The most columns, over the whole batch, that are solved without tensor cores, in a pass over L
-  // for every eight. Any batch may take a pass or two, since splitting L costs more.
+  // The most columns, over the whole batch, that are solved without tensor cores, in one pass over
+  // L for every eight. One or two passes are always allowed, since splitting L would cost more.
   int most_vectors = 128;
 };
 
-std::vector<Target> all_targets();
-std::string_view name_of(Target target);
 // Throws std::invalid_argument, as does `adjust`.
 Target target_named(std::string_view name);
 

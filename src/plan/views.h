@@ -73,7 +73,7 @@ inline int64_t tiled_product_work(const View& a, const View& b, const View& c, i
     for (int64_t left = 0; left < span(c, top, tile).second; left += tile) {
       const auto [b_first, b_last] = span(b, left, tile);
       steps += std::max<int64_t>(
-          0, pieces(std::min(a_last, b_last), step) - std::max(a_first, b_first) / step);
+          0, ceil_div(std::min(a_last, b_last), step) - std::max(a_first, b_first) / step);
     }
   }
   return steps * tile * tile * step;

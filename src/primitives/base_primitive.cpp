@@ -96,8 +96,8 @@ void share_broadcast(const mx::array& x, mx::array& view, mx::Stream s) {
   evaluate_like(mx::broadcast_to(x, view.shape(), s), {x}, outputs);
 }
 
-// The copy is free. Without it, mx::vjp would pair later outputs with the wrong cotangents: it
-// skips an output that comes straight from stop_gradient.
+// mx::vjp skips an output that comes straight from stop_gradient, and then pairs later outputs with
+// the wrong cotangents. The copy prevents that, and moves no data.
 mx::array as_constant(const mx::array& x, mx::Stream s) {
   return mx::copy(mx::stop_gradient(x, s), s);
 }

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "gpu/target.h"
+#include "gpu/settings.h"
 #include "mlx/primitives.h"
 #include "primitives/primitives.h"
 

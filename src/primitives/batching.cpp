@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "gpu.h"
+#include "gpu/problems.h"
 #include "mlx/ops.h"
-#include "primitives/parts.h"
+#include "primitives/masks.h"
 #include "primitives/shapes.h"
 #include "primitives/unused.h"
 
@@ -62,10 +62,11 @@ mx::array side_by_side(const Operand& x, const Reduction& r, mx::Stream s) {
   return mx::flatten(mx::transpose(padded(dense(x, s), rows + 2, 0, s), order, s), kept + 1, -1, s);
 }
 
-// Beyond the axes that the kernels index, there is one node for each entry of the shortest axes.
-// Merging axes instead would copy the operands, which MLX cannot do on CUDA for so many strides.
-Arrays add_in_parts(const std::shared_ptr<MatrixPrimitive>& node, const Arrays& inputs,
-                    const std::vector<mx::Dtype>& dtypes) {
+// The kernels index only so many batch axes. With more, the shortest axis is cut into slices, with
+// a node for each. Merging axes instead would copy the operands, which MLX cannot do on CUDA for so
+// many strides.
+Arrays add_in_slices(const std::shared_ptr<MatrixPrimitive>& node, const Arrays& inputs,
+                     const std::vector<mx::Dtype>& dtypes) {
   const Shapes shapes = node->output_shapes(inputs);
   const mx::Shape& shape = shapes[0];
   const int ndim = static_cast<int>(shape.size());
@@ -74,20 +75,20 @@ Arrays add_in_parts(const std::shared_ptr<MatrixPrimitive>& node, const Arrays& 
   const mx::Stream s = node->stream();
   const int axis =
       static_cast<int>(std::min_element(shape.begin(), shape.end() - 2) - shape.begin());
-  std::vector<Arrays> parts(shapes.size());
+  std::vector<Arrays> stacks(shapes.size());
   for (int index = 0; index < shape[axis]; ++index) {
     Arrays slices;
     for (const mx::array& input : inputs) {
       const mx::array x = padded(input, ndim, 0, s);
       slices.push_back(mx::take(x, x.shape(axis) == 1 ? 0 : index, axis, s));
     }
-    const Arrays results = add_in_parts(node, slices, dtypes);
-    for (size_t i = 0; i < parts.size(); ++i) parts[i].push_back(results[i]);
+    const Arrays results = add_in_slices(node, slices, dtypes);
+    for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push_back(results[i]);
   }
   Arrays outputs;
-  for (size_t i = 0; i < parts.size(); ++i) {
-    outputs.push_back(parts[i].empty() ? mx::zeros(shapes[i], dtypes[i], s)
-                                       : mx::stack(parts[i], axis, s));
+  for (size_t i = 0; i < stacks.size(); ++i) {
+    outputs.push_back(stacks[i].empty() ? mx::zeros(shapes[i], dtypes[i], s)
+                                        : mx::stack(stacks[i], axis, s));
   }
   return outputs;
 }
@@ -106,7 +107,7 @@ Arrays add_node(const std::shared_ptr<MatrixPrimitive>& node, const Arrays& inpu
   }
   std::vector<mx::Dtype> dtypes{dtype};
   for (mx::Dtype constant : constants) dtypes.push_back(constant);
-  return add_in_parts(node, inputs, dtypes);
+  return add_in_slices(node, inputs, dtypes);
 }
 
 // A_0 B_0 + A_1 B_1 + ... = [A_0 A_1 ...] [B_0^T B_1^T ...]^T
@@ -122,12 +123,12 @@ std::pair<Operand, Operand> merge_like(const Operand& a, const Operand& b, const
 mx::array multiply_like(const Operand& a, const Operand& b, const Operand& primal,
                         const mx::array& used, mx::Stream s) {
   if (reduction(product_shape(a.values, b.values), primal.values).summed.empty()) {
-    return share_of(used, multiply(a, b, primal.part, s), s);
+    return share_of(used, multiply(a, b, primal.triangle, s), s);
   }
   const auto [left, right] =
-      merge_like({finite_unless(used, a.values, s), a.part},
-                 {finite_unless(used, b.values, s), b.part}, primal.values, s);
-  return multiply(left, right, primal.part, s);
+      merge_like({finite_unless(used, a.values, s), a.triangle},
+                 {finite_unless(used, b.values, s), b.triangle}, primal.values, s);
+  return multiply(left, right, primal.triangle, s);
 }
 
 Aligned align_mapped_axes(const Arrays& inputs, const std::vector<int>& axes, mx::Stream s) {

@@ -22,7 +22,7 @@ Arrays add_node(const std::shared_ptr<MatrixPrimitive>& node, const Arrays& inpu
 std::pair<Operand, Operand> merge_like(const Operand& a, const Operand& b, const mx::array& primal,
                                        mx::Stream s);
 
-// The part of that product which `primal` names, as its gradient. A failed matrix adds nothing
+// The triangle of that product which `primal` names, as its gradient. A failed matrix adds nothing
 // where it is not `used`.
 mx::array multiply_like(const Operand& a, const Operand& b, const Operand& primal,
                         const mx::array& used, mx::Stream s);

@@ -5,7 +5,7 @@
 #include "cpu/cpu.h"
 #include "mlx/ops.h"
 #include "primitives/batching.h"
-#include "primitives/parts.h"
+#include "primitives/masks.h"
 #include "primitives/shapes.h"
 #include "primitives/sums.h"
 #include "primitives/unused.h"
@@ -111,9 +111,9 @@ class CholeskyJitter : public Factorization {
 
 // dL = L lower_half(L^-1 dA L^-T), with dA made symmetric first.
 mx::array factor_tangent(const mx::array& factor, const mx::array& tangent, mx::Stream s) {
-  const Operand l{factor, Part::kLower};
+  const Operand l{factor, Triangle::kLower};
   const auto da = scaled(plus_transpose(tangent, s), 0.5, s);
-  return multiply(l, lower_half(solve_both_sides(l, da, s), s), Part::kLower, s);
+  return multiply(l, lower_half(solve_both_sides(l, da, s), s), Triangle::kLower, s);
 }
 
 // A' = L^-T P L^-1 / 2, where P is the lower triangle of L^T L', mirrored. Products with L^-1
@@ -121,8 +121,8 @@ mx::array factor_tangent(const mx::array& factor, const mx::array& tangent, mx::
 // chain rule: a Gaussian process's amplitude would get a gradient several times less accurate.
 mx::array factor_gradient(const mx::array& a, const mx::array& factor, const mx::array& cotangent,
                           mx::Stream s) {
-  const Operand lt{transposed(factor, s), Part::kUpper};
-  const auto p = multiply(lt, {cotangent, Part::kLower}, Part::kMirrored, s);
+  const Operand lt{transposed(factor, s), Triangle::kUpper};
+  const auto p = multiply(lt, {cotangent, Triangle::kLower}, Triangle::kMirrored, s);
   const auto twice = sum_like(share_of(is_used(cotangent, s), solve_both_sides(lt, p, s), s), a, s);
   return scaled(plus_transpose(twice, s), 0.25, s);
 }

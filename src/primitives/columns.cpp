@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "mlx/ops.h"
-#include "primitives/parts.h"
+#include "primitives/masks.h"
 #include "primitives/sums.h"
 
 namespace mlx_cholesky {
@@ -23,7 +23,7 @@ Operand unless_singular(const mx::array& r, const mx::array& tested, mx::Stream 
   const auto is_large = mx::logical_not(mx::less(mx::abs(invert(unit, s), s), most, s), s);
   const auto is_singular = any_along(any_along(is_large, -1, s), -2, s);
   const mx::array nan(std::numeric_limits<double>::quiet_NaN(), r.dtype());
-  return {combine(mx::add, r, keep(is_singular, nan, s), s), Part::kLower};
+  return {combine(mx::add, r, keep(is_singular, nan, s), s), Triangle::kLower};
 }
 
 // Zero, with a derivative in `x` that is not finite where `flag` holds.
@@ -68,7 +68,8 @@ Columns filled_columns(const mx::array& r, const mx::array& v, mx::Stream s) {
   const auto width =
       mx::number_of_elements(mx::stop_gradient(v, s), {static_cast<int>(v.ndim()) - 1},
                              /*inverted=*/false, r.dtype(), s);
-  const auto has_room = mx::less(multiply({earlier}, {flag(not_zero)}, Part::kFull, s), width, s);
+  const auto has_room =
+      mx::less(multiply({earlier}, {flag(not_zero)}, Triangle::kFull, s), width, s);
   const auto filled = mx::logical_and(not_zero, has_room, s);
 
   const auto ones = diagonal_matrix(flag(mx::logical_not(filled, s)), s);

@@ -18,7 +18,7 @@ struct Columns {
   // Where R's tangent can be other than zero. Only with `filled`.
   mx::array varies(mx::Stream s) const;
 
-  Part tangent_part() const { return filled ? Part::kFull : Part::kLower; }
+  Triangle tangent_triangle() const { return filled ? Triangle::kFull : Triangle::kLower; }
 
   // NaN if its rows are dependent to within rounding, since a derivative would then be noise.
   Operand regular;

@@ -3,11 +3,10 @@
 #include <limits>
 #include <memory>
 
-#include "density_gradient.h"
 #include "mlx/ops.h"
 #include "mlx/transforms.h"
 #include "primitives/batching.h"
-#include "primitives/parts.h"
+#include "primitives/masks.h"
 #include "primitives/shapes.h"
 #include "primitives/sums.h"
 
@@ -18,8 +17,9 @@ namespace {
 constexpr int kMinDensityOrder = 9;
 
 // This takes three matrices: L, L^-1, and C^-1, which is then changed in place.
-mx::array composed(const mx::array& l, const mx::array& alpha, const mx::array& weight,
+mx::array composed(const Factored& cov, const mx::array& alpha, const mx::array& weight,
                    const mx::array& value, mx::Stream s) {
+  const mx::array& l = cov.l;
   const mx::Shape each = stack_shape({l}, 1, 1);
   const auto counts = contributes(value, weight, s);
   const auto any_counts =
@@ -27,16 +27,15 @@ mx::array composed(const mx::array& l, const mx::array& alpha, const mx::array& 
           ? counts
           : mx::astype(sum_to(mx::astype(counts, l.dtype(), s), each, s), mx::bool_, s);
   const auto halves = scaled(weight, -0.5, s);
-  const auto inverses =
-      combine(mx::multiply, inverse_from_factor(l, s), sum_to(halves, each, s), s);
+  const auto inverses = combine(mx::multiply, spd_inverse(cov, s), sum_to(halves, each, s), s);
   const auto kept = keep(counts, alpha, s);
   const auto [left, right] =
       merge_like({combine(mx::multiply, kept, halves, s)}, {transposed(kept, s)}, l, s);
-  return add_product(keep(any_counts, inverses, s), -1, left, right, Part::kMirrored, s);
+  return add_product(keep(any_counts, inverses, s), -1, left, right, Triangle::kMirrored, s);
 }
 
-// The same in one pass over memory, for small matrices with one point each. Its inputs are those of
-// `composed`, whose derivatives it takes.
+// The same in one pass over memory, for small matrices with one point each. Its inputs are C,
+// alpha, the weight, L and the value, and its derivatives are those of `composed`.
 class SmallGradient : public MatrixPrimitive {
  public:
   using MatrixPrimitive::MatrixPrimitive;
@@ -44,14 +43,10 @@ class SmallGradient : public MatrixPrimitive {
   const char* name() const override { return "DensityGradient"; }
 
   void eval_kernels(const Arrays& inputs, Arrays& outputs) override {
-    gpu::density_gradient(inputs[0], inputs[1], inputs[2], outputs[0], stream());
+    gpu::density_gradient(inputs[3], inputs[1], inputs[2], outputs[0], stream());
   }
 
  private:
-  void eval_lapack(const Arrays& inputs, Arrays& outputs) override {
-    cpu::density_gradient(inputs[0], inputs[1], inputs[2], outputs[0], stream());
-  }
-
   Shapes result_shapes(const Arrays& inputs) const override {
     return {stack_shape(inputs, inputs[0].shape(-1), inputs[0].shape(-1))};
   }
@@ -60,14 +55,14 @@ class SmallGradient : public MatrixPrimitive {
     return add_node(std::make_shared<SmallGradient>(stream()), inputs);
   }
 
-  bool is_constant(size_t input) const override { return input == 3; }
+  bool is_constant(size_t input) const override { return input >= 3; }
 
   // Under vmap the inputs may broadcast, and then each entry of the batch has its own result.
-  auto as_composed(const mx::array& value) const {
-    return [value, s = stream()](const Arrays& x) -> Arrays {
+  auto as_composed(const Arrays& primals) const {
+    return [l = primals[3], value = primals[4], s = stream()](const Arrays& x) -> Arrays {
       const auto each = spread(value, x[2], s);
-      return {
-          composed(spread(x[0], each, s), spread(x[1], each, s), spread(x[2], each, s), each, s)};
+      const auto to_each = [&](const mx::array& y) { return spread(y, each, s); };
+      return {composed({to_each(x[0]), to_each(l)}, to_each(x[1]), to_each(x[2]), each, s)};
     };
   }
 
@@ -77,14 +72,13 @@ class SmallGradient : public MatrixPrimitive {
     for (size_t i = 0; i < 3; ++i) {
       changes.push_back(tangents[i] ? *tangents[i] : mx::zeros_like(primals[i], stream()));
     }
-    return mx::jvp(as_composed(primals[3]), {primals.begin(), primals.end() - 1}, changes)
-        .second[0];
+    return mx::jvp(as_composed(primals), {primals.begin(), primals.begin() + 3}, changes).second[0];
   }
 
   Derivatives pull_back(const Arrays& primals, const Arrays&, const mx::array& cotangent,
                         const std::vector<bool>&) const override {
-    const Arrays varied(primals.begin(), primals.end() - 1);
-    const Arrays gradients = mx::vjp(as_composed(primals[3]), varied, Arrays{cotangent}).second;
+    const Arrays varied(primals.begin(), primals.begin() + 3);
+    const Arrays gradients = mx::vjp(as_composed(primals), varied, Arrays{cotangent}).second;
     return {gradients.begin(), gradients.end()};
   }
 };
@@ -97,13 +91,15 @@ mx::array contributes(const mx::array& value, const mx::array& weight, mx::Strea
                         mx::stop_gradient(weight, s), s);
 }
 
-mx::array covariance_gradient(const mx::array& l, const mx::array& alpha, const mx::array& weight,
+mx::array covariance_gradient(const Factored& cov, const mx::array& alpha, const mx::array& weight,
                               const mx::array& value, mx::Stream s) {
+  const mx::array& l = cov.l;
   const int n = l.shape(-1);
-  const bool suits_one_pass = n >= kMinDensityOrder && n <= kMaxDensityOrder &&
-                              batch_shape(l) == batch_shape(alpha) && !is_shapeless(l, s);
-  if (!suits_one_pass) return composed(l, alpha, weight, value, s);
-  return add_node(std::make_shared<SmallGradient>(s), {l, alpha, weight, value})[0];
+  const bool suits_one_pass = n >= kMinDensityOrder && n <= gpu::kMaxDensityOrder &&
+                              gpu::takes(s, l.dtype()) && batch_shape(l) == batch_shape(alpha) &&
+                              !is_shapeless(l, s);
+  if (!suits_one_pass) return composed(cov, alpha, weight, value, s);
+  return add_node(std::make_shared<SmallGradient>(s), {cov.a, alpha, weight, l, value})[0];
 }
 
 }  // namespace mlx_cholesky

@@ -1,7 +1,7 @@
 // A normal log-density's gradient in its covariance C = L L^T.
 #pragma once
 
-#include "primitives/primitives.h"
+#include "primitives/spd.h"
 
 namespace mlx_cholesky {
 
@@ -10,7 +10,7 @@ namespace mlx_cholesky {
 mx::array contributes(const mx::array& value, const mx::array& weight, mx::Stream s);
 
 // The sum of weight (alpha alpha^T - C^-1) / 2 over the points that contribute and share an L.
-mx::array covariance_gradient(const mx::array& l, const mx::array& alpha, const mx::array& weight,
+mx::array covariance_gradient(const Factored& cov, const mx::array& alpha, const mx::array& weight,
                               const mx::array& value, mx::Stream s);
 
 }  // namespace mlx_cholesky

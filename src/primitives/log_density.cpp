@@ -2,26 +2,17 @@
 // closed form.
 #include <cmath>
 #include <limits>
-#include <memory>
 #include <numbers>
-#include <string_view>
 
-#include "mlx/ops.h"
 #include "primitives/batching.h"
+#include "primitives/closed_form.h"
 #include "primitives/covariance_gradient.h"
-#include "primitives/parts.h"
+#include "primitives/masks.h"
 #include "primitives/shapes.h"
 #include "primitives/sums.h"
 
 namespace mlx_cholesky {
 namespace {
-
-// An array that has been evaluated has no graph left, and is a constant.
-mx::array behind_stop(const mx::array& x) {
-  const bool is_stop =
-      x.has_primitive() && x.primitive().name() == std::string_view("StopGradient");
-  return is_stop ? x.inputs()[0] : x;
-}
 
 // f(vectors), where f applies `matrix` from the left. The longest batch axis along which the
 // vectors share a matrix becomes f's columns, so that the matrix is read once for all of them.
@@ -44,51 +35,27 @@ mx::array solve_vectors(const Operand& a, const mx::array& vectors, mx::Stream s
 // With C = L L^T, z = L^-1 (x - mean) and alpha = L^-T z, the value is
 // -sum (z_i^2 / 2 + log L_ii + log(2 pi) / 2), and its differential is
 // -alpha^T (dx - dmean) + trace((alpha alpha^T - C^-1) dC) / 2.
-//
-// This gives those derivatives to a value that was computed elsewhere. The inputs after the
-// arguments are behind stop_gradient, so that a first derivative never enters their graphs. The
-// rules reach behind it, so that a higher one does.
-class LogDensity : public PlainPrimitive {
+class LogDensity : public ClosedForm<LogDensity, 3> {
  public:
-  using PlainPrimitive::PlainPrimitive;
+  using ClosedForm::ClosedForm;
 
   const char* name() const override { return "LogDensity"; }
 
-  static mx::array attach(Arrays inputs, mx::Stream s) {
-    for (size_t i = kFactor; i < inputs.size(); ++i) {
-      inputs[i] = mx::stop_gradient(behind_stop(inputs[i]), s);
-    }
-    const mx::Dtype dtype = inputs[kValue].dtype();
-    return make_node(std::make_shared<LogDensity>(s), std::move(inputs), dtype);
-  }
-
-  std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
-                                           const std::vector<int>& axes) override {
-    Arrays exposed = inputs;
-    for (size_t i = kFactor; i < inputs.size(); ++i) exposed[i] = behind_stop(inputs[i]);
-    return PlainPrimitive::vmap(exposed, axes);
-  }
-
  private:
   enum Input { kX, kMean, kCov, kFactor, kWhitened, kValue };
-
-  void evaluate(const Arrays& inputs, Arrays& outputs) override {
-    outputs[0].copy_shared_buffer(inputs[kValue]);
-  }
-
-  Arrays apply(const Arrays& inputs) const override { return {attach(inputs, stream())}; }
-
-  bool is_constant(size_t input) const override { return input >= kFactor; }
 
   Shapes result_shapes(const Arrays& inputs) const override {
     check_fit(inputs[kX].shape(-2) == inputs[kCov].shape(-1), inputs[kCov], inputs[kX]);
     return {inputs[kValue].shape()};
   }
 
+  static Factored covariance(const Arrays& primals) { return {primals[kCov], primals[kFactor]}; }
+
   mx::array find_alpha(const Arrays& primals) const {
     const mx::Stream s = stream();
-    const Operand lt{transposed(behind_stop(primals[kFactor]), s), Part::kUpper};
-    return solve_vectors(lt, behind_stop(primals[kWhitened]), s);
+    const Operand lt{transposed(primals[kFactor], s), Triangle::kUpper};
+    return spd_solve(covariance(primals), combine(mx::subtract, primals[kX], primals[kMean], s),
+                     solve_vectors(lt, primals[kWhitened], s), s);
   }
 
   // alpha^T (dmean - dx + dC alpha / 2) - sum(C^-1 * dC) / 2
@@ -103,10 +70,10 @@ class LogDensity : public PlainPrimitive {
 
     const auto half = scaled(*tangents[kCov], 0.5, s);
     const auto times_half = [&](const mx::array& b) {
-      return multiply({half}, {b}, Part::kFull, s);
+      return multiply({half}, {b}, Triangle::kFull, s);
     };
     direction = combine(mx::add, direction, by_columns(half, alpha, times_half, s), s);
-    const auto inverse = inverse_from_factor(behind_stop(primals[kFactor]), s);
+    const auto inverse = spd_inverse(covariance(primals), s);
     const auto traces = sum_along(mx::multiply(inverse, half, s), -1, s);
     return sum_along(combine(mx::subtract, combine(mx::multiply, alpha, direction, s), traces, s),
                      -2, s);
@@ -124,8 +91,8 @@ class LogDensity : public PlainPrimitive {
       if (wanted[kMean]) gradients[kMean] = sum_like(weighted, primals[kMean], s);
     }
     if (wanted[kCov]) {
-      const auto l = behind_stop(primals[kFactor]);
-      gradients[kCov] = covariance_gradient(l, alpha, cotangent, primals[kValue], s);
+      gradients[kCov] =
+          covariance_gradient(covariance(primals), alpha, cotangent, primals[kValue], s);
     }
     return gradients;
   }
@@ -137,14 +104,14 @@ mx::array log_density(const mx::array& x, const mx::array& mean, const mx::array
                       mx::Stream s) {
   const auto l = factor(cov, /*with_info=*/false, s)[0];
   const auto deviation = combine(mx::subtract, x, mean, s);
-  const auto z = solve_vectors({l, Part::kLower}, deviation, s);
+  const auto z = solve_vectors({l, Triangle::kLower}, deviation, s);
   const mx::array constant(-0.5 * std::log(2 * std::numbers::pi), cov.dtype());
-  const auto logs = mx::log(diagonal(mx::stop_gradient(l, s), s), s);
+  const auto logs = mx::log(diagonal(l, s), s);
   // Once an entry of z has overflowed, substitution turns later ones into NaN. They stand for
   // infinity, unless the point itself has a NaN there.
   const mx::array infinity(std::numeric_limits<double>::infinity(), cov.dtype());
-  const auto halves = scaled(mx::square(mx::stop_gradient(z, s), s), 0.5, s);
-  const auto beyond = mx::add(mx::abs(mx::stop_gradient(deviation, s), s), infinity, s);
+  const auto halves = scaled(mx::square(z, s), 0.5, s);
+  const auto beyond = mx::add(mx::abs(deviation, s), infinity, s);
   const auto squares = mx::where(mx::isnan(halves, s), spread(beyond, halves, s), halves, s);
   const auto terms = combine(mx::subtract, mx::subtract(constant, logs, s), squares, s);
   return LogDensity::attach({x, mean, cov, l, z, sum_along(terms, -2, s)}, s);

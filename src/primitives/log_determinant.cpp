@@ -1,10 +1,9 @@
 // log det (L L^T) = 2 sum of log |L_ii|.
 #include <memory>
 
-#include "cpu/cpu.h"
 #include "mlx/ops.h"
 #include "primitives/batching.h"
-#include "primitives/parts.h"
+#include "primitives/masks.h"
 #include "primitives/shapes.h"
 #include "primitives/sums.h"
 #include "primitives/unused.h"
@@ -12,6 +11,7 @@
 namespace mlx_cholesky {
 namespace {
 
+// The inputs are L and, where there is no kernel, the value as MLX computes it.
 class LogDeterminant : public MatrixPrimitive {
  public:
   using MatrixPrimitive::MatrixPrimitive;
@@ -26,8 +26,10 @@ class LogDeterminant : public MatrixPrimitive {
 
  private:
   void eval_lapack(const Arrays& inputs, Arrays& outputs) override {
-    cpu::log_determinant(inputs[0], outputs[0], stream());
+    outputs[0].copy_shared_buffer(inputs[1]);
   }
+
+  bool is_constant(size_t input) const override { return input > 0; }
 
   Shapes result_shapes(const Arrays& inputs) const override {
     square_shape(inputs[0]);
@@ -56,7 +58,12 @@ class LogDeterminant : public MatrixPrimitive {
 }  // namespace
 
 mx::array log_determinant(const mx::array& l, mx::Stream s) {
-  return add_node(std::make_shared<LogDeterminant>(s), {l})[0];
+  Arrays inputs{l};
+  if (!gpu::takes(s, l.dtype())) {
+    const auto logs = mx::log(mx::abs(diagonal(mx::stop_gradient(l, s), s), s), s);
+    inputs.push_back(scaled(sum_along(logs, -2, s), 2, s));
+  }
+  return add_node(std::make_shared<LogDeterminant>(s), inputs)[0];
 }
 
 }  // namespace mlx_cholesky

@@ -1,7 +1,7 @@
 // The choice between the GPU and LAPACK.
 #pragma once
 
-#include "gpu.h"
+#include "gpu/problems.h"
 #include "primitives/base_primitive.h"
 
 namespace mlx_cholesky {
@@ -16,11 +16,14 @@ class MatrixPrimitive : public BasePrimitive {
   void eval_gpu(const Arrays& inputs, Arrays& outputs) final;
   bool is_equivalent(const Primitive& other) const final;
 
-  // This may call only gpu.h, because plans are rehearsed through it, without memory.
+  // This may call only gpu/problems.h, because plans are rehearsed through it, without memory.
   virtual void eval_kernels(const Arrays& inputs, Arrays& outputs) = 0;
 
  protected:
-  virtual void eval_lapack(const Arrays& inputs, Arrays& outputs) = 0;
+  // A primitive without one is built only where gpu::takes, and is otherwise composed.
+  virtual void eval_lapack(const Arrays&, Arrays&) {
+    throw std::logic_error(std::string("[mlx_cholesky] ") + name() + " needs the kernels.");
+  }
 
   // Whether mx::compile may merge this node with one of the same class and inputs.
   virtual bool merges_with(const Primitive& /*other*/) const { return false; }

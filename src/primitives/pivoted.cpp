@@ -9,7 +9,7 @@
 #include "cpu/cpu.h"
 #include "mlx/ops.h"
 #include "primitives/batching.h"
-#include "primitives/parts.h"
+#include "primitives/masks.h"
 #include "primitives/shapes.h"
 #include "primitives/sums.h"
 #include "primitives/unused.h"
@@ -27,8 +27,9 @@ Selection selection(const Arrays& outputs, mx::Stream s) {
   const auto pivots = mx::expand_dims(mx::stop_gradient(outputs[1], s), -2, s);
   const Operand e{mx::astype(combine(mx::equal, row_numbers(f, s), pivots, s), f.dtype(), s)};
   const auto unused = mx::astype(mx::less(transposed(pivots, s), mx::array(0), s), f.dtype(), s);
-  const auto t = add_product(diagonal_matrix(unused, s), 1, transposed(e, s), {f}, Part::kLower, s);
-  return {e, {t, Part::kLower}};
+  const auto t =
+      add_product(diagonal_matrix(unused, s), 1, transposed(e, s), {f}, Triangle::kLower, s);
+  return {e, {t, Triangle::kLower}};
 }
 
 class PivotedCholesky : public MatrixPrimitive {
@@ -66,10 +67,10 @@ class PivotedCholesky : public MatrixPrimitive {
     const mx::Stream s = stream();
     const auto [e, t] = selection(outputs, s);
     const Operand et = transposed(e, s);
-    const auto rows = multiply(et, {plus_transpose(*tangents[0], s)}, Part::kFull, s);
+    const auto rows = multiply(et, {plus_transpose(*tangents[0], s)}, Triangle::kFull, s);
     const auto y = transposed(solve(t, scaled(rows, 0.5, s), s), s);
-    const Operand m = lower_half(solve(t, multiply(et, {y}, Part::kFull, s), s), s);
-    return add_product(y, -1, {outputs[0]}, transposed(m, s), Part::kFull, s);
+    const Operand m = lower_half(solve(t, multiply(et, {y}, Triangle::kFull, s), s), s);
+    return add_product(y, -1, {outputs[0]}, transposed(m, s), Triangle::kFull, s);
   }
 
   // A' = (E Z + (E Z)^T) / 2, where Z = T^-T Y'^T and Y' = F' - E T^-T lower_half(F'^T F).
@@ -81,12 +82,12 @@ class PivotedCholesky : public MatrixPrimitive {
     // Columns past the rank are constant, and their cotangent may be 1 / 0.
     const auto pivots = mx::expand_dims(mx::stop_gradient(outputs[1], s), -2, s);
     const auto g = keep(mx::greater_equal(pivots, mx::array(0), s), cotangent, s);
-    const auto m = lower_half(multiply({transposed(g, s)}, {outputs[0]}, Part::kLower, s), s);
-    const auto y = add_product(g, -1, e, {solve(tt, m.values, s)}, Part::kFull, s);
+    const auto m = lower_half(multiply({transposed(g, s)}, {outputs[0]}, Triangle::kLower, s), s);
+    const auto y = add_product(g, -1, e, {solve(tt, m.values, s)}, Triangle::kFull, s);
     const Operand z{
         share_of(is_used(cotangent, s), scaled(solve(tt, transposed(y, s), s), 0.5, s), s)};
-    const auto half = multiply(e, z, Part::kLower, s);
-    return {add_product(half, 1, transposed(z, s), transposed(e, s), Part::kMirrored, s)};
+    const auto half = multiply(e, z, Triangle::kLower, s);
+    return {add_product(half, 1, transposed(z, s), transposed(e, s), Triangle::kMirrored, s)};
   }
 
   int max_rank_;

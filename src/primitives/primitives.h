@@ -1,6 +1,6 @@
 // The primitives under every public function, as functions that add a node to MLX's graph.
 //
-// The set is closed under differentiation: each derivative is written with these, with parts.h and
+// The set is closed under differentiation: each derivative is written with these, with masks.h and
 // sums.h, and with elementwise operations. So transformations nest to any depth, and no product
 // goes through mx::matmul, which may round its operands to TF32.
 //
@@ -11,9 +11,9 @@
 #include <string_view>
 #include <vector>
 
+#include "common/triangle.h"
 #include "mlx/array.h"
 #include "mlx/stream.h"
-#include "plan/part.h"
 
 namespace mlx_cholesky {
 
@@ -21,10 +21,10 @@ namespace mx = mlx::core;
 
 using Arrays = std::vector<mx::array>;
 
-// A stack of matrices, and the part of each that counts. The rest may hold NaN.
+// A stack of matrices, and the triangle of each that counts. The rest may hold NaN.
 struct Operand {
   mx::array values;
-  Part part = Part::kFull;
+  Triangle triangle = Triangle::kFull;
 };
 
 // L L^T = A, from A's lower triangle. Returns {L}, or {L, info}.
@@ -66,13 +66,13 @@ mx::array invert(const mx::array& l, mx::Stream s);
 // (L L^T)^-1, exactly symmetric.
 mx::array inverse_from_factor(const mx::array& l, mx::Stream s);
 
-// The named part of A B, with zeros elsewhere.
-mx::array multiply(const Operand& a, const Operand& b, Part result, mx::Stream s);
+// The named triangle of A B, with zeros elsewhere.
+mx::array multiply(const Operand& a, const Operand& b, Triangle result, mx::Stream s);
 
-// The named part, which is not kUpper, of S + sign A B. It takes over S's buffer if nothing else
-// needs that.
+// The named triangle, which is not kUpper, of S + sign A B. It takes over S's buffer if nothing
+// else needs that.
 mx::array add_product(const mx::array& addend, int sign, const Operand& a, const Operand& b,
-                      Part result, mx::Stream s);
+                      Triangle result, mx::Stream s);
 
 // log det (L L^T), as (..., 1, 1).
 mx::array log_determinant(const mx::array& l, mx::Stream s);

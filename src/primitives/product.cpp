@@ -5,7 +5,7 @@
 #include "cpu/cpu.h"
 #include "mlx/ops.h"
 #include "primitives/batching.h"
-#include "primitives/parts.h"
+#include "primitives/masks.h"
 #include "primitives/shapes.h"
 #include "primitives/sums.h"
 #include "primitives/unused.h"
@@ -16,15 +16,20 @@ namespace {
 // The inputs are A, B and perhaps S. Without S, the sign is 1.
 class Product : public MatrixPrimitive {
  public:
-  Product(mx::Stream stream, int sign, Part a_part, Part b_part, Part c_part)
-      : MatrixPrimitive(stream), sign_(sign), a_part_(a_part), b_part_(b_part), c_part_(c_part) {}
+  Product(mx::Stream stream, int sign, Triangle a_triangle, Triangle b_triangle,
+          Triangle c_triangle)
+      : MatrixPrimitive(stream),
+        sign_(sign),
+        a_triangle_(a_triangle),
+        b_triangle_(b_triangle),
+        c_triangle_(c_triangle) {}
 
   const char* name() const override { return "TriangularProduct"; }
 
   bool merges_with(const Primitive& other) const override {
     const auto& that = static_cast<const Product&>(other);
-    return sign_ == that.sign_ && a_part_ == that.a_part_ && b_part_ == that.b_part_ &&
-           c_part_ == that.c_part_;
+    return sign_ == that.sign_ && a_triangle_ == that.a_triangle_ &&
+           b_triangle_ == that.b_triangle_ && c_triangle_ == that.c_triangle_;
   }
 
   void eval_kernels(const Arrays& inputs, Arrays& outputs) override {
@@ -41,18 +46,20 @@ class Product : public MatrixPrimitive {
   void compute(const Arrays& inputs, mx::array& c, decltype(cpu::multiply)* multiply,
                decltype(cpu::add_product)* add_product) {
     if (has_addend(inputs)) {
-      add_product(inputs[2], sign_, inputs[0], a_part_, inputs[1], b_part_, c, c_part_, stream());
+      add_product(inputs[2], sign_, inputs[0], a_triangle_, inputs[1], b_triangle_, c, c_triangle_,
+                  stream());
     } else {
-      multiply(inputs[0], a_part_, inputs[1], b_part_, c, c_part_, stream());
+      multiply(inputs[0], a_triangle_, inputs[1], b_triangle_, c, c_triangle_, stream());
     }
   }
 
   Shapes result_shapes(const Arrays& inputs) const override {
     const mx::array &a = inputs[0], &b = inputs[1];
     const int rows = a.shape(-2), columns = b.shape(-1);
-    if (a_part_ != Part::kFull) square_shape(a);
-    if (b_part_ != Part::kFull) square_shape(b);
-    check_fit(a.shape(-1) == b.shape(-2) && (c_part_ == Part::kFull || rows == columns), a, b);
+    if (a_triangle_ != Triangle::kFull) square_shape(a);
+    if (b_triangle_ != Triangle::kFull) square_shape(b);
+    check_fit(a.shape(-1) == b.shape(-2) && (c_triangle_ == Triangle::kFull || rows == columns), a,
+              b);
     if (has_addend(inputs)) {
       check_fit(inputs[2].shape(-2) == rows, inputs[2], a);
       check_fit(inputs[2].shape(-1) == columns, inputs[2], b);
@@ -62,8 +69,9 @@ class Product : public MatrixPrimitive {
 
   mx::array onto(const std::optional<mx::array>& addend, const mx::array& a,
                  const mx::array& b) const {
-    return addend ? add_product(*addend, sign_, {a, a_part_}, {b, b_part_}, c_part_, stream())
-                  : multiply({a, a_part_}, {b, b_part_}, c_part_, stream());
+    return addend ? add_product(*addend, sign_, {a, a_triangle_}, {b, b_triangle_}, c_triangle_,
+                                stream())
+                  : multiply({a, a_triangle_}, {b, b_triangle_}, c_triangle_, stream());
   }
 
   Arrays apply(const Arrays& inputs) const override {
@@ -81,50 +89,54 @@ class Product : public MatrixPrimitive {
     if (tangents[1]) sum = onto(sum, primals[0], *tangents[1]);
     if (tangents[0] || tangents[1]) return *sum;
 
-    const auto part = c_part_ == Part::kMirrored ? plus_transpose(dense(lower_half(*sum, s), s), s)
-                                                 : dense({*sum, c_part_}, s);
-    return spread(part, outputs[0], s);
+    const auto triangle = c_triangle_ == Triangle::kMirrored
+                              ? plus_transpose(dense(lower_half(*sum, s), s), s)
+                              : dense({*sum, c_triangle_}, s);
+    return spread(triangle, outputs[0], s);
   }
 
-  // S' is G, A' is A's part of sign G B^T, and B' is B's part of sign A^T G. G is C's part of C';
-  // where C is mirrored, each entry below the diagonal also collects the cotangent of its image.
+  // S' is G, A' is A's triangle of sign G B^T, and B' is B's triangle of sign A^T G. G is C's
+  // triangle of C'; where C is mirrored, each entry below the diagonal also collects the cotangent
+  // of its image.
   Derivatives pull_back(const Arrays& primals, const Arrays&, const mx::array& cotangent,
                         const std::vector<bool>& wanted) const override {
     const mx::Stream s = stream();
-    const Operand a{primals[0], a_part_};
-    const Operand b{primals[1], b_part_};
-    const Operand g = c_part_ == Part::kMirrored ? lower_half(plus_transpose(cotangent, s), s)
-                                                 : Operand{cotangent, c_part_};
-    const Operand h{sum_to(g.values, product_shape(a.values, b.values), s), g.part};
+    const Operand a{primals[0], a_triangle_};
+    const Operand b{primals[1], b_triangle_};
+    const Operand g = c_triangle_ == Triangle::kMirrored
+                          ? lower_half(plus_transpose(cotangent, s), s)
+                          : Operand{cotangent, c_triangle_};
+    const Operand h{sum_to(g.values, product_shape(a.values, b.values), s), g.triangle};
     const auto with_sign = [&](const mx::array& x) { return sign_ < 0 ? mx::negative(x, s) : x; };
     const auto used = is_used(h.values, s);
     Derivatives gradients(primals.size());
     if (wanted[0]) gradients[0] = with_sign(multiply_like(h, transposed(b, s), a, used, s));
     if (wanted[1]) gradients[1] = with_sign(multiply_like(transposed(a, s), h, b, used, s));
     if (has_addend(primals) && wanted[2]) {
-      gradients[2] = dense({sum_like(g.values, primals[2], s), g.part}, s);
+      gradients[2] = dense({sum_like(g.values, primals[2], s), g.triangle}, s);
     }
     return gradients;
   }
 
   int sign_;
-  Part a_part_;
-  Part b_part_;
-  Part c_part_;
+  Triangle a_triangle_;
+  Triangle b_triangle_;
+  Triangle c_triangle_;
 };
 
 }  // namespace
 
-mx::array multiply(const Operand& a, const Operand& b, Part result, mx::Stream s) {
-  if (result == Part::kUpper) {
-    return transposed(multiply(transposed(b, s), transposed(a, s), Part::kLower, s), s);
+mx::array multiply(const Operand& a, const Operand& b, Triangle result, mx::Stream s) {
+  if (result == Triangle::kUpper) {
+    return transposed(multiply(transposed(b, s), transposed(a, s), Triangle::kLower, s), s);
   }
-  return add_node(std::make_shared<Product>(s, 1, a.part, b.part, result), {a.values, b.values})[0];
+  return add_node(std::make_shared<Product>(s, 1, a.triangle, b.triangle, result),
+                  {a.values, b.values})[0];
 }
 
 mx::array add_product(const mx::array& addend, int sign, const Operand& a, const Operand& b,
-                      Part result, mx::Stream s) {
-  const auto node = std::make_shared<Product>(s, sign, a.part, b.part, result);
+                      Triangle result, mx::Stream s) {
+  const auto node = std::make_shared<Product>(s, sign, a.triangle, b.triangle, result);
   return add_node(node, {a.values, b.values, addend})[0];
 }
 

@@ -56,7 +56,8 @@ mx::array as_matrices(const mx::array& x, mx::Stream s) {
   return mx::expand_dims(mx::expand_dims(x, -1, s), -1, s);
 }
 
-// MLX does not export its flag. But only in such a trace does it broadcast arrays of equal shape.
+// MLX does not export the flag that says so. But only in a shapeless trace does broadcast_arrays
+// add a node for arrays whose shapes are already equal.
 bool is_shapeless(const mx::array& any, mx::Stream s) {
   return mx::broadcast_arrays({any, any}, s)[0].id() != any.id();
 }

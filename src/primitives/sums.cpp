@@ -7,7 +7,7 @@
 
 #include "mlx/ops.h"
 #include "primitives/base_primitive.h"
-#include "primitives/parts.h"
+#include "primitives/masks.h"
 #include "primitives/shapes.h"
 
 namespace mlx_cholesky {
@@ -84,7 +84,7 @@ mx::array sum_by_product(const mx::array& x, int axis, mx::Stream s) {
       static_cast<int>(std::max_element(shape.begin(), shape.end() - 1) - shape.begin());
   const auto rows = mx::swapaxes(terms_last, longest, -2, s);
   const auto ones = spread(mx::array(1.0, x.dtype()), row_numbers(transposed(rows, s), s), s);
-  const auto sums = multiply({rows}, {ones}, Part::kFull, s);
+  const auto sums = multiply({rows}, {ones}, Triangle::kFull, s);
   return mx::swapaxes(mx::swapaxes(sums, longest, -2, s), axis, -1, s);
 }
 

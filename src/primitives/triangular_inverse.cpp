@@ -4,7 +4,7 @@
 #include "cpu/cpu.h"
 #include "mlx/ops.h"
 #include "primitives/batching.h"
-#include "primitives/parts.h"
+#include "primitives/masks.h"
 #include "primitives/shapes.h"
 #include "primitives/unused.h"
 
@@ -14,8 +14,8 @@ namespace {
 // The lower triangle of -W tril(X) W. Whether W is lower or upper triangular, that needs only the
 // lower triangle of the first product.
 mx::array negated_sandwich(const Operand& w, const mx::array& x, mx::Stream s) {
-  const auto wx = multiply(w, {mx::negative(x, s), Part::kLower}, Part::kLower, s);
-  return multiply({wx, Part::kLower}, w, Part::kLower, s);
+  const auto wx = multiply(w, {mx::negative(x, s), Triangle::kLower}, Triangle::kLower, s);
+  return multiply({wx, Triangle::kLower}, w, Triangle::kLower, s);
 }
 
 class TriangularInverse : public MatrixPrimitive {
@@ -42,14 +42,14 @@ class TriangularInverse : public MatrixPrimitive {
   // dW = -W dL W
   mx::array push_forward(const Arrays&, const Arrays& outputs,
                          const Derivatives& tangents) const override {
-    return negated_sandwich({outputs[0], Part::kLower}, *tangents[0], stream());
+    return negated_sandwich({outputs[0], Triangle::kLower}, *tangents[0], stream());
   }
 
   // L' is the lower triangle of -W^T W' W^T.
   Derivatives pull_back(const Arrays&, const Arrays& outputs, const mx::array& cotangent,
                         const std::vector<bool>&) const override {
     const mx::Stream s = stream();
-    const Operand wt{transposed(outputs[0], s), Part::kUpper};
+    const Operand wt{transposed(outputs[0], s), Triangle::kUpper};
     return {share_of(is_used(cotangent, s), negated_sandwich(wt, cotangent, s), s)};
   }
 };
@@ -61,8 +61,8 @@ mx::array invert(const mx::array& l, mx::Stream s) {
 }
 
 mx::array inverse_from_factor(const mx::array& l, mx::Stream s) {
-  const Operand w{invert(l, s), Part::kLower};
-  return multiply(transposed(w, s), w, Part::kMirrored, s);
+  const Operand w{invert(l, s), Triangle::kLower};
+  return multiply(transposed(w, s), w, Triangle::kMirrored, s);
 }
 
 }  // namespace mlx_cholesky

@@ -4,7 +4,7 @@
 #include "cpu/cpu.h"
 #include "mlx/ops.h"
 #include "primitives/batching.h"
-#include "primitives/parts.h"
+#include "primitives/masks.h"
 #include "primitives/shapes.h"
 #include "primitives/sums.h"
 #include "primitives/unused.h"
@@ -14,7 +14,7 @@ namespace {
 
 class TriangularSolve : public MatrixPrimitive {
  public:
-  TriangularSolve(mx::Stream stream, Part triangle, bool unit_diagonal)
+  TriangularSolve(mx::Stream stream, Triangle triangle, bool unit_diagonal)
       : MatrixPrimitive(stream), triangle_(triangle), unit_diagonal_(unit_diagonal) {}
 
   const char* name() const override { return "TriangularSolve"; }
@@ -59,8 +59,8 @@ class TriangularSolve : public MatrixPrimitive {
     if (!tangents[0]) return substitute(a, *tangents[1]);
     const Operand da{as_read(*tangents[0]), triangle_};
     return substitute(a, tangents[1]
-                             ? add_product(*tangents[1], -1, da, {outputs[0]}, Part::kFull, s)
-                             : multiply(da, {mx::negative(outputs[0], s)}, Part::kFull, s));
+                             ? add_product(*tangents[1], -1, da, {outputs[0]}, Triangle::kFull, s)
+                             : multiply(da, {mx::negative(outputs[0], s)}, Triangle::kFull, s));
   }
 
   // B' = A^-T X', and A' is A's triangle of -B' X^T.
@@ -82,19 +82,19 @@ class TriangularSolve : public MatrixPrimitive {
     return gradients;
   }
 
-  Part triangle_;
+  Triangle triangle_;
   bool unit_diagonal_;
 };
 
 }  // namespace
 
 mx::array solve(const Operand& a, const mx::array& b, mx::Stream s) {
-  const auto node = std::make_shared<TriangularSolve>(s, a.part, /*unit_diagonal=*/false);
+  const auto node = std::make_shared<TriangularSolve>(s, a.triangle, /*unit_diagonal=*/false);
   return add_node(node, {a.values, b})[0];
 }
 
 mx::array solve_unit(const Operand& a, const mx::array& b, mx::Stream s) {
-  const auto node = std::make_shared<TriangularSolve>(s, a.part, /*unit_diagonal=*/true);
+  const auto node = std::make_shared<TriangularSolve>(s, a.triangle, /*unit_diagonal=*/true);
   return add_node(node, {a.values, b})[0];
 }
 

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "mlx/ops.h"
-#include "primitives/parts.h"
+#include "primitives/masks.h"
 #include "primitives/sums.h"
 
 namespace mlx_cholesky {

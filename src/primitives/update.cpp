@@ -8,7 +8,7 @@
 #include "mlx/ops.h"
 #include "primitives/batching.h"
 #include "primitives/columns.h"
-#include "primitives/parts.h"
+#include "primitives/masks.h"
 #include "primitives/shapes.h"
 #include "primitives/sums.h"
 #include "primitives/unused.h"
@@ -55,7 +55,7 @@ class Update : public MatrixPrimitive {
   Operand signed_q(const Columns& r, const Arrays& primals, size_t input) const {
     const mx::Stream s = stream();
     if (input == 1)
-      return {solve(r.regular, dense({primals[1], Part::kLower}, s), s), Part::kLower};
+      return {solve(r.regular, dense({primals[1], Triangle::kLower}, s), s), Triangle::kLower};
     const auto q = solve(r.regular, downdate_ ? mx::negative(primals[0], s) : primals[0], s);
     return {r.filled ? keep(*r.filled, q, s) : q};
   }
@@ -74,11 +74,12 @@ class Update : public MatrixPrimitive {
     for (size_t input = 0; input < primals.size(); ++input) {
       if (!tangents[input]) continue;
       const Operand q = signed_q(r, primals, input);
-      const Operand change{solve(r.regular, dense({*tangents[input], q.part}, s), s), q.part};
-      x = x ? add_product(*x, 1, change, transposed(q, s), Part::kFull, s)
-            : multiply(change, transposed(q, s), Part::kFull, s);
+      const Operand change{solve(r.regular, dense({*tangents[input], q.triangle}, s), s),
+                           q.triangle};
+      x = x ? add_product(*x, 1, change, transposed(q, s), Triangle::kFull, s)
+            : multiply(change, transposed(q, s), Triangle::kFull, s);
     }
-    return multiply(r.regular, r.half(plus_transpose(*x, s), s), r.tangent_part(), s);
+    return multiply(r.regular, r.half(plus_transpose(*x, s), s), r.tangent_triangle(), s);
   }
 
   // V' = sign R^-T P Q_V, and L' is the lower triangle of R^-T P Q_L, where P is H * (R^T R') plus
@@ -91,16 +92,17 @@ class Update : public MatrixPrimitive {
     const auto p =
         r.filled
             ? plus_transpose(
-                  r.half(multiply(rt, {keep(r.varies(s), cotangent, s)}, Part::kFull, s), s).values,
+                  r.half(multiply(rt, {keep(r.varies(s), cotangent, s)}, Triangle::kFull, s), s)
+                      .values,
                   s)
-            : multiply(rt, {cotangent, Part::kLower}, Part::kMirrored, s);
+            : multiply(rt, {cotangent, Triangle::kLower}, Triangle::kMirrored, s);
     const auto used = is_used(cotangent, s);
     Derivatives gradients(primals.size());
     for (size_t input = 0; input < primals.size(); ++input) {
       if (!wanted[input]) continue;
       const Operand q = signed_q(r, primals, input);
-      const auto each = share_of(used, solve(rt, multiply({p}, q, q.part, s), s), s);
-      gradients[input] = dense({sum_like(each, primals[input], s), q.part}, s);
+      const auto each = share_of(used, solve(rt, multiply({p}, q, q.triangle, s), s), s);
+      gradients[input] = dense({sum_like(each, primals[input], s), q.triangle}, s);
     }
     return gradients;
   }

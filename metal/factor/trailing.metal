@@ -1,0 +1,41 @@
+// A22 -= L21 L21^T beyond a finished strip, in place, on lower tiles: nearly all the arithmetic of
+// a large factorization, on steel's loader and multiplier.
+//
+// L21 is only read. A threadgroup owns one tile of A22.
+//
+// Budget: 10 KB of threadgroup memory.
+
+#include "common/verdict.h"
+#include "product/product.h"
+
+namespace chol {
+
+struct TrailingArguments {
+  Batch batch;
+  Factoring factoring;
+  View l21;  // row-major, with a whole number of tiles for columns
+  View a22;
+  View l22;  // takes its place
+};
+
+METAL_FUNC void trailing(const device float* a22, device float* l, device int* info,
+                         const constant TrailingArguments& p, uint3 group, threadgroup float* stage,
+                         int simdgroup, int lane) {
+  const long matrix = batch_index(p.batch, group);
+  if (matrix >= p.batch.count || is_settled(p.factoring, info, matrix)) return;
+  const Place place = lower_tile(int(group.x), ceil_div(p.l22.cols, kTile));
+  const int top = place.row * kTile;
+  const int left = place.col * kTile;
+
+  const Window panel = open_window(l, p.batch, p.l21, matrix);
+  TileMma mma(static_cast<ushort>(simdgroup), static_cast<ushort>(lane));
+  multiply_windows</*AnyLayout=*/false, /*Ahead=*/false>(
+      mma, corner(panel, top, 0), corner(panel, left, 0), stage, simdgroup, lane);
+  float held[kHeldRows * kHeldCols];
+  add_product(held, corner(open_input(a22, l, p.batch, p.a22, matrix), top, left), -1.0f, mma);
+  store_held(l, corner(open_window(l, p.batch, p.l22, matrix), top, left), held, mma);
+}
+
+}  // namespace chol
+
+KERNEL(trailing, trailing, kTileThreads, kProductFloats);

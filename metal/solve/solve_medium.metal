@@ -1,0 +1,65 @@
+// L X = B for n from 33 to 64 and a few columns, with one simdgroup per system:
+//   L00 X0 = B0,  L11 X1 = B1 - L10 X0
+// As in the factorization of these sizes, L11 is a whole block and L00 has the other n - 32 rows.
+//
+// Budget: 9 KB of threadgroup memory.
+
+#include "common/lanes.h"
+
+namespace chol {
+
+struct SolveMediumArguments {
+  Batch batch;
+  View l;
+  View b;
+  View x;
+  bool unit_diagonal;
+};
+
+// The columns of B wait in registers.
+enum : int { kMediumColumns = 4 };
+
+METAL_FUNC void solve_medium(const device float* l_in, const device float* b_in, device float* out,
+                             const constant SolveMediumArguments& p, uint3 group,
+                             threadgroup float* stage, int simdgroup, int lane) {
+  const Seat seat = take_seat<kBlock>(batch_index(p.batch, group), simdgroup, lane);
+  if (seat.matrix >= p.batch.count) return;
+  const Window l = open_input(l_in, out, p.batch, p.l, seat.matrix);
+  const Window b = open_input(b_in, out, p.batch, p.b, seat.matrix);
+  const Window x = open_window(out, p.batch, p.x, seat.matrix);
+  const int lead = l.rows - kBlock;
+  threadgroup float* block = stage + seat.block;
+  float upper[kMediumColumns];
+  float lower[kMediumColumns];
+  get_run<kMediumColumns, 2>(upper, line_of(b, lane));
+  get_run<kMediumColumns, 2>(lower, line_of(b, lead + lane));
+
+  // Blocks 00, 10 and 11 in turn.
+  NO_UNROLL
+  for (int step = 0; step < 3; ++step) {
+    Window view = corner(l, step == 0 ? 0 : lead, step == 2 ? lead : 0);
+    view.rows = step == 0 ? lead : int(kBlock);
+    view.cols = step == 2 ? int(kBlock) : lead;
+    load_ragged_block(block, view, lane);
+    simdgroup_barrier(mem_flags::mem_threadgroup | mem_flags::mem_device);
+    float row[kBlock];
+    read_row<kBlock>(row, block + lane * kPitch);
+    const float reciprocal = reciprocal_of(block[lane * kPitch + lane], p.unit_diagonal);
+    simdgroup_barrier(mem_flags::mem_threadgroup);
+    UNROLL
+    for (int col = 0; col < kMediumColumns; ++col) {
+      if (col >= x.cols) continue;
+      if (step == 1) {
+        lower[col] -= dot_across(row, lane < lead ? upper[col] : 0.0f, lead);
+        continue;
+      }
+      const float given = step == 0 ? upper[col] : lower[col];
+      upper[col] = solve_vector<kBlock>(row, reciprocal, given, view.rows, lane);
+      if (lane < view.rows) put(out, line_of(x, step == 0 ? lane : lead + lane), col, upper[col]);
+    }
+  }
+}
+
+}  // namespace chol
+
+KERNEL(solve_medium, solve_medium, kSmallThreads, kSmallSimdgroups* kBlockFloats);

@@ -1,0 +1,206 @@
+"""The table of operations, for the self-check, `plan`, the benchmark and the contract tests."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .. import _ext, linalg
+from . import references
+from .inputs import (
+    COLUMNS,
+    CORNER,
+    MEAN,
+    POINT,
+    SMALL_COLUMNS,
+    SQUARE,
+    STRICT_TRIANGLE,
+    SYMMETRIC,
+    TRIANGLE,
+    Batch,
+    Kind,
+    Matrices,
+    gram,
+    reference_factor,
+    to_mlx,
+)
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    function: Callable[..., Any]
+    kinds: tuple[Kind, ...]
+    # In float64, of the arguments as they are read. It takes `options` as the function does.
+    reference: Callable[..., Matrices]
+    flops: Callable[[int, int], float]  # the textbook count, from N and COLUMNS
+    # [BATCHx]N[/COLUMNS] for the self-check: small, ragged, and on every route of the planners.
+    shapes: str
+    options: tuple[str, ...] = ()  # "upper", or "max_rank", which is COLUMNS
+    columns: Callable[[int], int] | None = None  # the default, from N, if it takes COLUMNS
+    result: int | None = None  # which one the reference gives, of several
+    is_gradient: bool = False
+
+
+@dataclass(frozen=True)
+class Form:
+    """An operation with its options chosen, as a function from arrays to one array."""
+
+    operation: Operation
+    upper: bool = False
+    columns: int = 1
+
+    @property
+    def name(self) -> str:
+        return self.operation.name + ", upper" * self.upper
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        return self.operation.kinds
+
+    @property
+    def options(self) -> dict[str, int]:
+        known = {"upper": self.upper, "max_rank": self.columns}
+        return {name: known[name] for name in self.operation.options}
+
+    def __call__(self, *arrays: mx.array, **options: Any) -> mx.array:
+        results = self.operation.function(*arrays, **self.options, **options)
+        result: mx.array = (
+            results if self.operation.result is None else results[self.operation.result]
+        )
+        return result
+
+    def reference(self, *inputs: Matrices) -> Matrices:
+        read = (kind.as_read(x, self.upper) for kind, x in zip(self.kinds, inputs, strict=True))
+        return self.operation.reference(*read, **self.options)
+
+    def inputs(
+        self,
+        n: int,
+        batch: Batch = (),
+        dtype: DTypeLike = np.float32,
+        batches: Sequence[Batch] = (),
+    ) -> list[Matrices]:
+        """Arguments in NumPy. `batches` gives each its own batch shape."""
+        pairs = zip(self.kinds, batches or [batch] * len(self.kinds), strict=False)
+        return [kind.example(n, self.columns, own, self.upper, dtype) for kind, own in pairs]
+
+    def unreadable(self, inputs: Sequence[Matrices]) -> list[Matrices]:
+        return [kind.poisoned(x, self.upper) for kind, x in zip(self.kinds, inputs, strict=True)]
+
+    def poisoned(self, inputs: Sequence[Matrices]) -> list[mx.array]:
+        """The arguments in MLX, with NaN wherever they must not be read."""
+        return [to_mlx(x) for x in self.unreadable(inputs)]
+
+
+def _likelihood(a: mx.array, y: mx.array, upper: bool) -> mx.array:
+    factor = linalg.cholesky(a, upper)
+    white = linalg.solve_triangular(factor.swapaxes(-1, -2) if upper else factor, y)
+    return (white * white).sum() / 2 + mx.log(mx.diagonal(factor, 0, -2, -1)).sum()
+
+
+def _one(n: int) -> int:
+    return 1
+
+
+def _all(n: int) -> int:
+    return n
+
+
+UPPER = ("upper",)
+ONE_COLUMN = Kind("n1")
+
+_TABLE = [
+    Operation(
+        "cholesky", linalg.cholesky, (SYMMETRIC,), reference_factor, lambda n, k: n**3 / 3,
+        "70x3 35x7 19x13 9x29 3x35 3x60 2x150 601 25x200", UPPER,
+    ),
+    Operation(
+        "cholesky_jitter", linalg.cholesky_jitter, (SYMMETRIC,), reference_factor,
+        lambda n, k: n**3 / 3, "5x7 3x40 2x90", UPPER, result=0,
+    ),
+    Operation(
+        "pivoted_cholesky", linalg.pivoted_cholesky, (SYMMETRIC,),
+        lambda a, max_rank: references.greedy_factor(a, max_rank)[0],
+        lambda n, k: min(n, k) ** 2 * (n - 2 * min(n, k) / 3), "9x6 2x29/9 150/70",
+        ("max_rank",), _all, result=0,
+    ),
+    Operation(
+        "solve_triangular", linalg.solve_triangular, (TRIANGLE, COLUMNS),
+        lambda a, b, upper: np.linalg.solve(a, b), lambda n, k: n**2 * k,
+        "9x13/3 2x29/17 301/1 2x250/3 230/13 210/40 3x41/2 150/139 2x200/132", UPPER, _one,
+    ),
+    Operation(
+        "unit_solve", partial(linalg.solve_triangular, unit_diagonal=True),
+        (STRICT_TRIANGLE, COLUMNS), lambda a, b, upper: np.linalg.solve(a + np.eye(a.shape[-1]), b),
+        lambda n, k: n**2 * k, "2x70/3", UPPER, _one,
+    ),
+    Operation(
+        "cholesky_solve", linalg.cholesky_solve, (TRIANGLE, COLUMNS),
+        lambda l, b, upper: np.linalg.solve(gram(l, upper), b), lambda n, k: 2 * n**2 * k,
+        "2x70/3", UPPER, _one,
+    ),
+    Operation(
+        "tri_inv", linalg.tri_inv, (TRIANGLE,), lambda a, upper: np.linalg.inv(a),
+        lambda n, k: n**3 / 3, "2x10 2x100", UPPER,
+    ),
+    Operation(
+        "cholesky_inv", linalg.cholesky_inv, (TRIANGLE,),
+        lambda l, upper: np.linalg.inv(gram(l, upper)), lambda n, k: 2 * n**3 / 3,
+        "2x3 2x7 2x13 2x29 2x100", UPPER,
+    ),
+    Operation(
+        "cholesky_logdet", linalg.cholesky_logdet, (TRIANGLE,),
+        lambda l: np.linalg.slogdet(gram(l))[1], lambda n, k: n, "3x10 2x150",
+    ),
+    Operation(
+        "density", linalg.gaussian_logpdf, (POINT, MEAN, SYMMETRIC), references.logpdf,
+        lambda n, k: n**3 / 3, "3x10",
+    ),
+    Operation(
+        "cholesky_update", linalg.cholesky_update, (TRIANGLE, SMALL_COLUMNS),
+        partial(references.update, 1), lambda n, k: 2 * n**2 * k, "9x6/2 150/1", UPPER, _one,
+    ),
+    Operation(
+        "downdate", partial(linalg.cholesky_update, downdate=True), (TRIANGLE, SMALL_COLUMNS),
+        partial(references.update, -1), lambda n, k: 2 * n**2 * k, "2x29/3 100/40", UPPER, _one,
+    ),
+    Operation(
+        "cholesky_append", linalg.cholesky_append, (TRIANGLE, SMALL_COLUMNS, CORNER),
+        references.append, lambda n, k: ((n + k) ** 3 - n**3) / 3, "2x70/3", UPPER, _one,
+    ),
+    Operation(
+        "triangularize", linalg.triangularize, (COLUMNS,), references.root,
+        lambda n, k: 2 * min(n, k) ** 2 * (max(n, k) - min(n, k) / 3), "9x6/15 2x13/30 70/150",
+        columns=_all,
+    ),
+    Operation(
+        "add_product", partial(_ext.add_product, sign=-1), (COLUMNS, SQUARE, SMALL_COLUMNS),
+        lambda s, a, b: s - a @ b, lambda n, k: 2 * n**2 * k, "2x70/9", columns=_one,
+    ),
+    # Minus a Gaussian's log density, and its gradient in the covariance: through the factor, and by
+    # the function of that name.
+    Operation(
+        "likelihood", mx.value_and_grad(_likelihood), (SYMMETRIC, ONE_COLUMN),
+        references.likelihood_gradient, lambda n, k: n**3, "10 100", UPPER,
+        result=1, is_gradient=True,
+    ),
+    Operation(
+        "gaussian_logpdf",
+        mx.value_and_grad(lambda a, y: -linalg.gaussian_logpdf(y.squeeze(-1), 0, a).sum()),
+        (SYMMETRIC, ONE_COLUMN), references.likelihood_gradient, lambda n, k: n**3, "2x10 70",
+        result=1, is_gradient=True,
+    ),
+    # Of |L^-1 B|^2 / 2, in L.
+    Operation(
+        "solve_gradient", mx.grad(lambda l, b: linalg.solve_triangular(l, b).square().sum() / 2),
+        (TRIANGLE, COLUMNS), references.solve_gradient, lambda n, k: 3 * n**2 * k,
+        "2x5/2100 37/1100", columns=_one, is_gradient=True,
+    ),
+]  # fmt: skip
+
+OPERATIONS = {operation.name: operation for operation in _TABLE}

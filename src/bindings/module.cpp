@@ -1,0 +1,117 @@
+// The module mlx_cholesky._ext. Defaults and documentation are in the Python package.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
+
+#include <tuple>
+#include <utility>
+
+#include "bindings/plans.h"
+#include "cpu/guards.h"
+#include "cpu/lapack.h"
+#include "gpu/settings.h"
+#include "mlx/utils.h"
+#include "mlx/version.h"
+#include "ops/ops.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace mlx_cholesky {
+namespace {
+
+// SciPy publishes each routine as a capsule whose name is the routine's C signature.
+void* find_in_scipy(const char* module, const char* routine) {
+  try {
+    const nb::object table = nb::module_::import_(module).attr("__pyx_capi__");
+    return nb::cast<nb::capsule>(table[routine]).data();
+  } catch (nb::python_error& error) {
+    if (!error.matches(PyExc_ImportError)) throw;
+    nb::raise_from(error, PyExc_ImportError,
+                   "mlx_cholesky needs SciPy on the CPU stream: pip install scipy");
+  }
+}
+
+// Loads LAPACK when the first CPU node is built. That is the last moment at which Python is at
+// hand: evaluation runs without the GIL. It is also early enough, since every node that a
+// transformation or a compiled function adds later inherits its stream from one that came through
+// here.
+mx::Stream prepare(const mx::StreamOrDevice& stream) {
+  const mx::Stream s = mx::to_stream(stream);
+  if (s.device == mx::Device::cpu) cpu::load_lapack(find_in_scipy);
+  return s;
+}
+
+template <auto op, typename Result, typename... Arguments, size_t... kIndex, typename... Names>
+void define_op(nb::module_& m, const char* name, Result (*)(Arguments...),
+               std::index_sequence<kIndex...>, Names... names) {
+  using Types = std::tuple<Arguments...>;
+  m.def(
+      name,
+      [](std::tuple_element_t<kIndex, Types>... arguments, const mx::StreamOrDevice& stream) {
+        const gpu::SettingsScope scope;
+        return op(arguments..., prepare(stream));
+      },
+      names..., "stream"_a = nb::none());
+}
+
+// Binds an operation whose last argument is its stream. `names` are those of the others.
+template <auto op, typename... Names>
+void def(nb::module_& m, const char* name, Names... names) {
+  define_op<op>(m, name, op, std::index_sequence_for<Names...>(), names...);
+}
+
+// MLX raises a stream's error as a std::runtime_error, from whichever of its functions evaluates.
+// The translator sees those too, since the two modules share a domain.
+void raise_guard_errors_as(nb::handle type) {
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* payload) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const std::runtime_error& error) {
+          if (!std::string_view(error.what()).ends_with(cpu::kHowToGetNan)) throw;
+          PyErr_SetString(static_cast<PyObject*>(payload), error.what());
+        }
+      },
+      type.inc_ref().ptr());
+}
+
+void define(nb::module_& m) {
+  m.attr("built_against") = nb::make_tuple(MLX_VERSION_MAJOR, MLX_VERSION_MINOR, MLX_VERSION_PATCH);
+
+  def<cholesky>(m, "cholesky", "a"_a, "upper"_a);
+  def<guarded_cholesky>(m, "guarded_cholesky", "a"_a, "upper"_a);
+  def<guarded_triangle>(m, "guarded_triangle", "op"_a, "a"_a);
+  m.def("load_lapack", [] { cpu::load_lapack(find_in_scipy); });
+  m.def("raise_guard_errors_as", &raise_guard_errors_as);
+  def<cholesky_ex>(m, "cholesky_ex", "a"_a, "upper"_a);
+  def<cholesky_jitter>(m, "cholesky_jitter", "a"_a, "upper"_a, "jitter"_a, "max_tries"_a);
+  def<pivoted_cholesky>(m, "pivoted_cholesky", "a"_a, "max_rank"_a.none(), "tol"_a.none());
+  def<cholesky_update>(m, "cholesky_update", "L"_a, "v"_a, "downdate"_a, "upper"_a);
+  def<triangularize>(m, "triangularize", "m"_a);
+  def<cholesky_append>(m, "cholesky_append", "L"_a, "b"_a, "c"_a, "upper"_a);
+  def<solve_triangular>(m, "solve_triangular", "a"_a, "b"_a, "upper"_a, "unit_diagonal"_a);
+  def<cholesky_solve>(m, "cholesky_solve", "a"_a, "b"_a, "upper"_a);
+  def<tri_inv>(m, "tri_inv", "a"_a, "upper"_a);
+  def<cholesky_inv>(m, "cholesky_inv", "a"_a, "upper"_a);
+  def<cholesky_logdet>(m, "cholesky_logdet", "L"_a);
+  def<gaussian_logpdf>(m, "gaussian_logpdf", "x"_a, "mean"_a, "cov"_a);
+  def<full_product>(m, "multiply", "a"_a, "b"_a);
+  def<add_full_product>(m, "add_product", "s"_a, "a"_a, "b"_a, "sign"_a);
+  m.def(
+      "backend", [](const mx::StreamOrDevice& stream) { return backend(mx::to_stream(stream)); },
+      "stream"_a = nb::none());
+
+  define_plans(m);
+}
+
+}  // namespace
+}  // namespace mlx_cholesky
+
+NB_MODULE(_ext, m) {
+  nb::module_::import_("mlx.core");  // registers the array and stream types
+  mlx_cholesky::define(m);
+}

@@ -1,0 +1,46 @@
+// Scratch memory. Like a result, it is allocated before a task is queued, while an exception still
+// reaches the caller.
+#pragma once
+
+#include <cstdint>
+
+#include "common/allocate.h"
+#include "cpu/cpu.h"
+#include "cpu/matrix.h"
+#include "mlx/backend/cpu/encoder.h"
+
+namespace mlx_cholesky::cpu {
+
+// Hands out memory that lasts until the primitive's tasks have run.
+class Scratch {
+ public:
+  explicit Scratch(mx::Stream stream) : stream_(stream) {}
+
+  template <typename T>
+  Matrix<T> matrix(int64_t rows, int64_t columns) {
+    if (rows == 0 || columns == 0) return Matrix<T>::packed(nullptr, rows, columns);
+    if (std::max(rows, columns) > std::numeric_limits<int>::max()) {
+      throw std::runtime_error("[mlx_cholesky] Unable to allocate scratch memory.");
+    }
+    mx::array room({static_cast<int>(rows), static_cast<int>(columns), sizeof(T)}, mx::uint8,
+                   nullptr, {});
+    allocate(room);
+    mx::cpu::get_command_encoder(stream_).add_temporary(room);
+    bytes_ += room.nbytes();
+    return Matrix<T>::packed(room.data<T>(), rows, columns);
+  }
+
+  template <typename T>
+  T* vector(int64_t length) {
+    return matrix<T>(1, length).data;
+  }
+
+  // All that it has handed out.
+  size_t bytes() const { return bytes_; }
+
+ private:
+  mx::Stream stream_;
+  size_t bytes_ = 0;
+};
+
+}  // namespace mlx_cholesky::cpu

@@ -1,0 +1,64 @@
+// The Metal kernels' entry points as CUDA kernels.
+
+#include <string_view>
+#include <utility>
+
+#include "gpu/cuda/metal_kernels.cuh"
+#include "kernel_list.h"
+
+namespace mlx_cholesky::cuda {
+
+namespace {
+
+// The threads that must fit a multiprocessor, which caps the registers. Kernels in the serial chain
+// of a large matrix want registers, and those for batches want many threads.
+constexpr int resident_threads(std::string_view name) {
+  constexpr std::pair<std::string_view, int> kUnusual[] = {
+      {"cholesky_small", 1024},      {"cholesky_solve_small", 1024},
+      {"cholesky_potf2", 768},       {"cholesky_solve_medium", 640},
+      {"cholesky_medium", 512},      {"cholesky_gemm_small", 512},
+      {"cholesky_update_wave", 512}, {"cholesky_pivoted_column", 512},
+      {"cholesky_trsm_small", 768},  {"cholesky_trsv", 224},
+      {"cholesky_gemm", 256},        {"cholesky_trsm_narrow", 192},
+  };
+  for (const auto& [kernel, threads] : kUnusual) {
+    if (kernel == name) return threads;
+  }
+  return 384;
+}
+
+// Becomes whichever pointer a kernel takes.
+struct AnyPointer {
+  void* address;
+  template <typename T>
+  __device__ operator T*() const {
+    return static_cast<T*>(address);
+  }
+};
+
+// After its buffers, a kernel takes its arguments, its group, its simdgroup and its lane.
+template <typename... Parameters>
+constexpr size_t count_buffers(void (*)(Parameters...)) {
+  return sizeof...(Parameters) - 4;
+}
+
+#define PORTABLE_KERNEL(name, Arguments, threads)                                               \
+  template <size_t... Index>                                                                    \
+  __device__ __forceinline__ void call_##name(const Launch<Arguments>& launch,                  \
+                                              std::index_sequence<Index...>) {                  \
+    ::name(AnyPointer{launch.buffers[Index]}..., launch.arguments, group_index(), warp_index(), \
+           lane_index());                                                                       \
+  }                                                                                             \
+  constexpr size_t kBuffersOf_##name = count_buffers(static_cast<decltype(&::name)>(nullptr));  \
+  __global__ void __launch_bounds__(threads, resident_threads(#name) / (threads))               \
+      name(const __grid_constant__ Launch<Arguments> launch) {                                  \
+    await_previous_launch();                                                                    \
+    call_##name(launch, std::make_index_sequence<kBuffersOf_##name>{});                         \
+  }                                                                                             \
+  const Registration registered_##name(#name, name);
+
+FOR_EACH_PORTABLE_KERNEL(PORTABLE_KERNEL)
+
+}  // namespace
+
+}  // namespace mlx_cholesky::cuda

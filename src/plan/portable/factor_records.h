@@ -1,0 +1,94 @@
+// The records of metal/factor.
+#pragma once
+
+#include "plan/portable/records.h"
+
+namespace mlx_cholesky::plan {
+
+template <>
+struct Record<SmallArguments> {
+  static Bindings bindings(auto& p) {
+    return {{&p.a, &p.outcome.slack.entry, &p.outcome.jitter}, {p.l.buffer, p.outcome.buffer}};
+  }
+  static Grid grid(const auto& p) { return shared_simdgroups(p.batch, p.width); }
+  static int64_t multiply_adds(const auto& p) {
+    return seated_lanes(p.batch, p.width) * factor_block_work(p.l.rows);
+  }
+};
+
+template <>
+struct Record<MediumArguments> {
+  static Bindings bindings(auto& p) {
+    return {{&p.a, &p.outcome.slack.entry, &p.outcome.jitter}, {p.l.buffer, p.outcome.buffer}};
+  }
+  static Grid grid(const auto& p) { return shared_simdgroups(p.batch, kLanes); }
+  static int64_t multiply_adds(const auto& p) {
+    const int64_t lead = p.l.rows - kBlock;
+    return p.batch.count * kLanes *
+           (factor_block_work(lead) + substitute_row_work(lead) + ceil_div(lead, 4) * 4 * kBlock +
+            factor_block_work(kBlock));
+  }
+};
+
+template <>
+struct Record<Potf2Arguments> {
+  static Bindings bindings(auto& p) {
+    return {{&p.a, &p.factoring.slack.entry}, {p.l.buffer, p.factoring.info}};
+  }
+  static Grid grid(const auto& p) { return {1, p.batch.count}; }
+  static int64_t multiply_adds(const auto& p) {
+    return p.batch.count * diagonal_tile_work(p.l.rows);
+  }
+};
+
+template <>
+struct Record<TrsmArguments> {
+  static Bindings bindings(auto& p) { return {{&p.l, &p.b, &p.info}, {p.x.buffer}}; }
+  static Grid grid(const auto& p) { return {ceil_div(p.x.rows, kTile), p.batch.count}; }
+  static int64_t multiply_adds(const auto& p) {
+    return p.batch.count * grid(p).groups * kTile * (2 * substitute_row_work(kBlock) + kBlockArea);
+  }
+};
+
+template <>
+struct Record<SyrkArguments> {
+  static Bindings bindings(auto& p) {
+    return {{&p.l10, &p.a11, &p.factoring.slack.entry}, {p.l11.buffer, p.factoring.info}};
+  }
+  static Grid grid(const auto& p) { return {lower_tiles(p.l11), p.batch.count}; }
+  static int64_t multiply_adds(const auto& p) {
+    return p.batch.count *
+           (lower_tiles(p.l11) * kTileArea * p.l10.cols + diagonal_tile_work(p.l11.rows));
+  }
+};
+
+template <>
+struct Record<TrailingArguments> {
+  static Bindings bindings(auto& p) { return {{&p.a22}, {p.l22.buffer, p.factoring.info}}; }
+  static Grid grid(const auto& p) { return {lower_tiles(p.l22), p.batch.count}; }
+  static int64_t multiply_adds(const auto& p) {
+    return p.batch.count * lower_tiles(p.l22) * kTileArea * p.l21.cols;
+  }
+};
+
+template <>
+struct Record<FixupArguments> {
+  static Bindings bindings(auto& p) { return {{}, {p.l.buffer}}; }
+  static Grid grid(const auto& p) { return {lower_tiles(p.l) - 1, p.batch.count}; }
+};
+
+template <>
+struct Record<JitterArguments> {
+  static Bindings bindings(auto& p) { return {{&p.a, &p.jitter, &p.info}, {p.l.buffer}}; }
+  static Grid grid(const auto& p) {
+    return {std::max<int64_t>(1, ceil_div(p.l.rows, kTile)), p.batch.count};
+  }
+};
+
+template <>
+struct Record<JudgeTryArguments> {
+  static Bindings bindings(auto& p) { return {{&p.a, &p.jitter, &p.l}, {p.info, p.added}}; }
+  static Grid grid(const auto& p) { return {1, p.batch.count}; }
+};
+
+}  // namespace mlx_cholesky::plan

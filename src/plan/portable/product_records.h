@@ -1,0 +1,52 @@
+// The records of metal/product.
+#pragma once
+
+#include "plan/portable/records.h"
+
+namespace mlx_cholesky::plan {
+
+template <>
+struct Record<GemmArguments> {
+  static Bindings bindings(auto& p) { return {{&p.a, &p.b, &p.s}, {p.c.buffer}}; }
+  static Grid grid(const auto& p) {
+    const int64_t partials = p.split_depth > 0 ? ceil_div(p.a.cols, p.split_depth) : 1;
+    return {ceil_div(p.c.rows, kTile) * ceil_div(p.c.cols, kTile) * partials, p.batch.count};
+  }
+  static int64_t multiply_adds(const auto& p) {
+    return p.batch.count * tiled_product_work(p.a, p.b, p.c, kTile, kStepDepth);
+  }
+};
+
+template <>
+struct Record<GemmSmallArguments> {
+  static Bindings bindings(auto& p) { return {{&p.a, &p.b, &p.s}, {p.c.buffer}}; }
+  static Grid grid(const auto& p) { return shared_simdgroups(p.batch, p.width); }
+  static int64_t multiply_adds(const auto& p) {
+    return seated_lanes(p.batch, p.width) * p.width * p.width;
+  }
+};
+
+template <>
+struct Record<DotsArguments> {
+  static int64_t patches(const auto& p) {
+    return ceil_div(p.partials.rows, kDotsSide) * ceil_div(p.partials.cols, kDotsSide);
+  }
+  static Bindings bindings(auto& p) { return {{&p.a, &p.b}, {p.partials.buffer}}; }
+  static Grid grid(const auto& p) {
+    return {patches(p) * ceil_div(p.a.cols, int{kSmallSimdgroups} * kDotsDepth), p.batch.count};
+  }
+  static int64_t multiply_adds(const auto& p) {
+    return p.batch.count * patches(p) * kDotsSide * kDotsSide * ceil_div(p.a.cols, kLanes) * kLanes;
+  }
+};
+
+template <>
+struct Record<SplitKSumArguments> {
+  static Bindings bindings(auto& p) { return {{&p.partials, &p.s}, {p.c.buffer}}; }
+  static Grid grid(const auto& p) {
+    return {ceil_div(ceil_div(p.count, kPartialsAtOnce) * p.c.rows * p.c.cols, kTileThreads),
+            p.batch.count};
+  }
+};
+
+}  // namespace mlx_cholesky::plan

@@ -1,0 +1,121 @@
+// Triangular solves and inverses. Every solve is a forward substitution: an upper
+// triangle, read from its last entry backwards, is a lower one.
+
+#include <bit>
+#include <limits>
+
+#include "plan/portable/factor_records.h"
+#include "plan/portable/solve_records.h"
+#include "plan/routes.h"
+
+namespace mlx_cholesky::plan {
+
+namespace {
+
+// With no more columns than this in the whole batch, tiles of them could not fill a GPU.
+constexpr int kFewColumns = 128;
+
+// Rows [top, bottom) of X or B, without the columns that a triangular X has as zeros by `reach`.
+// Rows of B are read where they are first touched, and live in X from then on.
+View rows(const Substitution& s, const View& view, int top, int bottom, int reach) {
+  return submatrix(view, top, 0, bottom - top, s.x.above ? s.x.cols : reach);
+}
+
+// Each dispatch takes the rows that the last one solved off all the others, and solves some more.
+template <typename Arguments>
+void substitute_rows(Plan& plan, const Substitution& s, Arguments arguments) {
+  const int n = s.l.rows, step = kVariants<Arguments>[0].threads;
+  arguments.batch = s.batch;
+  arguments.unit_diagonal = s.unit_diagonal;
+  for (int known = 0, top = 0; top < n; known = top, top += step) {
+    arguments.l = submatrix(s.l, top, known, n - top, std::min(top + step, n) - known);
+    arguments.x0 = rows(s, s.x, known, top, n);
+    arguments.b1 = rows(s, known == 0 ? s.b : s.x, top, n, n);
+    arguments.x1 = rows(s, s.x, top, n, n);
+    plan.add(arguments);
+  }
+}
+
+// X0 = L00^-1 B0,  B1 -= L10 X0,  X1 = L11^-1 B1: a strip at a time, and by halves inside a strip.
+void substitute_tiles(Plan& plan, const Substitution& s, int top, int bottom) {
+  while (bottom - top > kTile) {
+    const int half = static_cast<int>(std::bit_floor<unsigned>(bottom - top - 1));
+    const int middle = top + std::min(half, plan.tuning().strip);
+    substitute_tiles(plan, s, top, middle);
+    schedule(plan, Product{.batch = s.batch,
+                           .a = submatrix(s.l, middle, top, bottom - middle, middle - top),
+                           .b = transposed(rows(s, s.x, top, middle, middle)),
+                           .s = rows(s, top == 0 ? s.b : s.x, middle, bottom, middle),
+                           .c = rows(s, s.x, middle, bottom, middle),
+                           .sign = -1});
+    top = middle;
+  }
+  const View l = submatrix(s.l, top, top, bottom - top, bottom - top);
+  const View b = rows(s, top == 0 ? s.b : s.x, top, bottom, bottom),
+             x = rows(s, s.x, top, bottom, bottom);
+  if (l.rows <= kBlock) return plan.add(TrsmSmallArguments{s.batch, l, b, x, s.unit_diagonal});
+  plan.add(TrsmArguments{.batch = s.batch,
+                         .l = l,
+                         .b = transposed(b),
+                         .x = transposed(x),
+                         .unit_diagonal = s.unit_diagonal});
+}
+
+// A batch of vectors against one matrix is one system with many columns, which reads L far less.
+void gather_vectors(Substitution& s) {
+  const int axis = s.batch.axes - 1;
+  const long count = s.batch.shape[axis];
+  if (s.x.cols != 1 || s.l.batch_strides[axis] != 0 || count > std::numeric_limits<int>::max()) {
+    return;
+  }
+  for (View* view : {&s.b, &s.x}) {
+    view->cols = static_cast<int>(count);
+    view->col_stride = view->batch_strides[axis];
+  }
+  s.batch.count /= count;
+  s.batch.axes = std::max(axis, 1);
+}
+
+}  // namespace
+
+void portable::solve(Plan& plan, const Substitution& s) {
+  const int n = s.x.rows, columns = s.x.cols;
+  const bool is_narrow = columns <= kBlock || s.batch.count * columns <= kFewColumns;
+  if (n <= kBlock && columns <= kBlock) {
+    plan.add(SolveSmallArguments{s.batch, s.l, s.b, s.x, lanes_for(n), s.unit_diagonal});
+  } else if (n <= kTile && columns <= kMediumColumns) {
+    plan.add(SolveMediumArguments{s.batch, s.l, s.b, s.x, s.unit_diagonal});
+  } else if (columns == 1) {
+    substitute_rows(plan, s, TrsvArguments{});
+  } else if (n > kTile && is_narrow && s.x.above) {
+    const int width = lanes_for(std::clamp<int>(columns, 8, kBlock));
+    substitute_rows(plan, s, TrsmNarrowArguments{.width = width});
+  } else {
+    substitute_tiles(plan, s, 0, s.x.rows);
+  }
+}
+
+void schedule(Plan& plan, const Solve& p) {
+  Substitution system{p.batch, lower(p.a), p.b, p.x, p.unit_diagonal};
+  if (p.upper) {
+    system.l = lower(transposed(upside_down(transposed(upside_down(p.a)))));
+    system.b = upside_down(p.b);
+    system.x = upside_down(p.x);
+  }
+  gather_vectors(system);
+  schedule(plan, system);
+}
+
+void schedule(Plan& plan, const Invert& p) {
+  Substitution system{p.batch, lower(p.l), identity(p.one, p.l.rows), lower(p.w),
+                      /*unit_diagonal=*/false};
+  if (p.l.rows > kTile) {
+    // The solve skips W's zeros, so it starts from an identity in W: a product of no columns.
+    const View none = submatrix(p.l, 0, 0, p.l.rows, 0);
+    schedule(plan, Product{p.batch, none, none, system.b, system.x});
+    system.b = system.x;
+  }
+  schedule(plan, system);
+}
+
+}  // namespace mlx_cholesky::plan

@@ -1,0 +1,62 @@
+// The records of metal/update.
+#pragma once
+
+#include "plan/portable/records.h"
+
+namespace mlx_cholesky::plan {
+
+// A V without columns is one chunk of zeros.
+constexpr int chunks_of(const View& v, int chunk) {
+  return static_cast<int>(std::max<int64_t>(1, ceil_div(v.cols, chunk)));
+}
+
+constexpr int64_t reflect_row_work(int chunk) {
+  return 2 * chunk + 2;
+}
+
+constexpr int64_t make_reflector_work(int chunk) {
+  return chunk + 9;
+}
+
+template <>
+struct Record<UpdateSmallArguments> {
+  static Bindings bindings(auto& p) { return {{&p.l, &p.v}, {p.m.buffer}}; }
+  static Grid grid(const auto& p) { return {1, ceil_div(p.batch.count, kUpdateRows / p.width)}; }
+  static int64_t multiply_adds(const auto& p) {
+    const int64_t seats = grid(p).layers * (kUpdateRows / p.width);
+    const int64_t n = p.m.rows, below = n * p.width - n * (n + 1) / 2;
+    return seats * chunks_of(p.v, p.chunk) *
+           (n * make_reflector_work(p.chunk) + below * reflect_row_work(p.chunk));
+  }
+};
+
+template <>
+struct Record<UpdateWaveArguments> {
+  static Bindings bindings(auto& p) { return {{&p.l, &p.v}, {p.m.buffer, p.work.buffer}}; }
+
+  // From a chunk's diagonal tile down.
+  static int rows_left(const auto& p, int chunk) {
+    return p.m.rows - (p.wave - chunk) * kUpdateRows;
+  }
+
+  // The newest chunk has the most tiles.
+  static Grid grid(const auto& p) {
+    const int rows = rows_left(p, p.first_chunk + p.chunks - 1);
+    return {p.chunks * ceil_div(rows, kUpdateRows), p.batch.count};
+  }
+
+  // Simdgroups work whole, if they have any row.
+  static int64_t multiply_adds(const auto& p) {
+    int64_t made = 0, reflected = 0;
+    for (int chunk = p.first_chunk; chunk < p.first_chunk + p.chunks; ++chunk) {
+      const int rows = rows_left(p, chunk), columns = std::min<int>(rows, kUpdateRows);
+      made += columns;
+      if (chunk < p.wave) reflected += ceil_div(rows, kLanes) * kUpdateRows;
+      for (int col = 0; col < columns; ++col) reflected += ceil_div(columns, kLanes) - col / kLanes;
+    }
+    return p.batch.count * kLanes *
+           (made * make_reflector_work(p.chunk) + reflected * reflect_row_work(p.chunk));
+  }
+};
+
+}  // namespace mlx_cholesky::plan

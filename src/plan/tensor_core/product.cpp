@@ -1,0 +1,72 @@
+// Large products: split some columns of both operands into split tiles, multiply, and go on to the
+// next.
+
+#include "plan/routes.h"
+#include "plan/tensor_core/scratch.h"
+
+namespace mlx_cholesky::plan::tensor_core {
+
+namespace {
+
+// The portable kernel divides a long sum among threadgroups, so it is the faster for fewer tiles.
+constexpr int kLeastTiles = 9;
+// With fewer, a cluster's tiles are mostly padding.
+constexpr int kLeastRows = 3 * kTile + 1;
+
+bool suits(const Tuning& tuning, const Product& p) {
+  const double work = static_cast<double>(p.batch.count) * p.c.rows * p.c.cols * p.a.cols;
+  const int64_t tiles =
+      p.batch.count * ceil_div(p.c.rows, kTallTile) * ceil_div(p.c.cols, kTallTile);
+  return p.c.rows >= kLeastRows && std::min(p.c.cols, p.a.cols) > kTile && tiles >= kLeastTiles &&
+         work >= tuning.least_split_work && distinct_matrices(p.batch, p.a) > 0 &&
+         distinct_matrices(p.batch, p.b) > 0;
+}
+
+}  // namespace
+
+bool multiply(Plan& plan, const Product& p) {
+  if (!suits(plan.tuning(), p)) return false;
+  const int64_t a_matrices = distinct_matrices(p.batch, p.a);
+  const int64_t b_matrices = distinct_matrices(p.batch, p.b);
+  // A product of large square matrices, as in an inverse or a gradient, splits fewer columns at a
+  // time, so that its scratch stays small beside them.
+  const int side = std::max(p.c.rows, p.c.cols), most = plan.tuning().split_depth;
+  const bool is_square = side > 2 * most && p.a.cols >= side;
+  const int width = tiles_in(is_square ? std::clamp(side / 16, most / 4, most) : most);
+  // Last columns first: a factor's columns shrink, and adding the small terms first loses the
+  // least.
+  for (int last = tiles_in(p.a.cols), first = 0; last > 0; last = first) {
+    first = (last - 1) / width * width;
+    Layout layout;
+    const SplitTiles a_splits = layout.add_splits(a_matrices, tiles_in(p.a.rows), last - first);
+    const SplitTiles b_splits = layout.add_splits(b_matrices, tiles_in(p.b.rows), last - first);
+    const BufferNumber scratch = layout.request(plan);
+    const auto columns = [&](const View& view) {
+      return submatrix(view, 0, first * kTile, view.rows, view.cols - first * kTile);
+    };
+    plan.add(SplitArguments{.batch = p.batch,
+                            .a = columns(p.a),
+                            .b = columns(p.b),
+                            .scratch = scratch,
+                            .a_splits = a_splits,
+                            .b_splits = b_splits,
+                            .a_count = a_matrices * a_splits.rows * a_splits.depth,
+                            .b_count = b_matrices * b_splits.rows * b_splits.depth});
+    add_product(plan, {.batch = p.batch,
+                       .a = p.a,
+                       .b = p.b,
+                       .s = p.s,
+                       .c = p.c,
+                       .scratch = scratch,
+                       .a_splits = a_splits,
+                       .b_splits = b_splits,
+                       .first = first,
+                       .last = last,
+                       .sign = p.sign,
+                       .mirrored = p.mirrored,
+                       .lower_tiles_only = p.mirrored});
+  }
+  return true;
+}
+
+}  // namespace mlx_cholesky::plan::tensor_core

@@ -1,0 +1,80 @@
+"""The plans of the update and of the pivoted factor, by their counts, on any build."""
+
+import ctypes
+
+import mlx.core as mx
+import pytest
+
+import mlx_cholesky as mc
+from matrices import BACKEND
+from mlx_cholesky import _ext
+from mlx_cholesky._tools.inputs import gaussian, positive_definite, to_mlx
+from mlx_cholesky._tools.plans import steps_of
+
+
+def step_of(result):
+    (step,) = steps_of([result])
+    return step
+
+
+def update(batch, n, k):
+    with mx.stream(mx.cpu):
+        return step_of(mc.cholesky_update(mx.zeros((batch, n, n)), mx.zeros((batch, n, k))))
+
+
+def pivoted(batch, n, columns):
+    with mx.stream(mx.cpu):
+        return step_of(mc.pivoted_cholesky(mx.zeros((batch, n, n)), columns)[0])
+
+
+def work(step):
+    return sum(dispatch.multiply_adds for dispatch in step.dispatches)
+
+
+def test_a_batch_of_small_matrices_is_one_dispatch_without_scratch():
+    for step in (update(100_000, 6, 10), update(99, 128, 1000), pivoted(100_000, 64, 64)):
+        assert len(step.dispatches) == 1 and not step.scratch
+
+
+@pytest.mark.parametrize("n, k", [(4096, 4), (8192, 64), (1024, 1024)])
+def test_an_update_is_quadratic_and_its_chunks_overlap(n, k):
+    step = update(1, n, k)
+    assert 1 <= work(step) / (k * n**2) <= 1.3
+    assert len(step.dispatches) <= n / 128 + k / 16 + 1
+    assert sum(step.scratch.values()) <= 2 * 4 * n * k
+
+
+def test_a_wide_matrix_is_shared_among_threadgroups():
+    dispatches = update(1, 100, 10**7).dispatches
+    assert len(dispatches) <= 20
+    assert max(d.multiply_adds / d.threadgroups for d in dispatches) < 2e7
+
+
+def test_a_low_rank_costs_no_matrix_of_work_or_memory():
+    n, columns = 16384, 256
+    step = pivoted(1, n, columns)
+    assert len(step.dispatches) == columns + 2
+    assert 1 <= work(step) / (n * columns**2 / 2) <= 1.6
+    assert sum(step.scratch.values()) < 3 * 4 * n
+
+
+def test_a_full_rank_does_most_of_its_work_in_products():
+    step = pivoted(1, 4096, 4096)
+    by_columns = sum(d.multiply_adds for d in step.dispatches if "pivoted" in d.kernel)
+    assert by_columns < work(step) / 10
+
+
+@pytest.mark.skipif(BACKEND != "emulator", reason="only the emulator counts multiply-adds")
+@pytest.mark.parametrize(
+    "batch, n, k", [(33, 3, 2), (5, 20, 17), (2, 50, 50), (2, 170, 20), (1, 130, 1)]
+)
+def test_the_records_are_exact_at_full_rank(batch, n, k):
+    count = ctypes.CDLL(_ext.__file__).emulator_multiply_adds
+    count.restype = ctypes.c_uint64
+    a, v = to_mlx(positive_definite(n, (batch,))), to_mlx(gaussian(batch, n, k))
+    for result in (mc.cholesky_update(a, v), mc.pivoted_cholesky(a, k)[0]):
+        expected = work(step_of(result))
+        mx.synchronize()
+        before = count()
+        mx.eval(result)
+        assert count() - before == expected

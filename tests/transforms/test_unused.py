@@ -1,0 +1,65 @@
+"""A failed matrix spoils its own gradient alone, and not even that if the loss does not use it."""
+
+import mlx.core as mx
+import numpy as np
+import pytest
+
+import mlx_cholesky as mc
+from contract import every_lower_form
+from derivatives import (
+    gradients_of,
+    loss_of,
+    traced_once,
+    unfused,  # noqa: F401
+    worst_error,
+)
+from matrices import DERIVATIVE, same_bits
+from mlx_cholesky._tools.inputs import positive_definite, to_mlx
+
+pytestmark = pytest.mark.usefixtures("kernels", "unfused")
+
+
+def test_a_failed_matrix_spoils_only_its_own_gradient():
+    a = positive_definite(6, (3,))
+    healthy = np.array(mx.grad(loss_of(mc.cholesky))(to_mlx(a)))
+    a[1, 2, 2] = -1
+    gradient = np.array(mx.grad(loss_of(mc.cholesky))(to_mlx(a)))
+    assert np.isnan(gradient[1]).all() and same_bits(gradient[::2], healthy[::2])
+
+
+@every_lower_form
+@pytest.mark.parametrize("n", [3, 70])
+@pytest.mark.parametrize("fault", [np.nan, np.inf, 0])
+def test_a_failed_matrix_that_is_not_used_adds_nothing_to_a_gradient(form, n, fault):
+    """Each argument in turn has the batch and the fault, and shares the others."""
+    gradients = gradients_of(lambda *x: mx.sin(form(*x)[0]).sum())
+    for which in range(len(form.kinds)):
+        inputs = form.inputs(n, batches=[(2,) * (i == which) for i in range(3)])
+        want = gradients(*form.poisoned(inputs))
+        inputs[which][1] = fault
+        assert worst_error(gradients(*form.poisoned(inputs)), want) < DERIVATIVE
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, mx.compile, traced_once])
+def test_a_fallback_replaces_a_failed_factor(transform):
+    def total(a):
+        factor, info = mc.cholesky_ex(a)
+        return mc.cholesky_logdet(mx.where(mx.expand_dims(info, (1, 2)) == 0, factor, 1)).sum()
+
+    a = np.float32([[[4, 2], [2, 5]], [[1, 2], [2, 1]], [[1, 1], [1, 1]]])
+    want = [np.linalg.inv(a[0]), np.zeros((2, 2)), np.zeros((2, 2))]
+    np.testing.assert_allclose(transform(mx.grad(total))(to_mlx(a)), want, atol=1e-6)
+
+
+@every_lower_form
+def test_a_sound_matrix_with_a_zero_cotangent_keeps_its_second_derivative(form):
+    """At an exact fit, the Hessian of half the squared residual is that of the linear model."""
+    given = list(map(to_mlx, form.inputs(4, batches=[(), (2,), ()])))
+    fit, (change,) = form(*given), mx.jvp(form, given, given)[1]
+
+    def loss(scale):
+        return mx.square(form(*(scale * x for x in given)) - fit).sum() / 2
+
+    slope, one = mx.grad(loss), mx.array(1.0)
+    for second in (mx.grad(slope)(one), mx.jvp(slope, [one], [one])[1][0]):
+        assert second.item() == pytest.approx(mx.square(change).sum().item(), rel=DERIVATIVE)
