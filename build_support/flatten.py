@@ -16,8 +16,11 @@ class FlattenError(Exception):
     """The sources do not make one self-contained ASCII string."""
 
 
-def flatten(files: Sequence[Path], search: Sequence[Path]) -> str:
-    """Return the files as one text. An include is sought beside its file, and then in `search`."""
+def flatten(files: Sequence[Path], search: Sequence[Path]) -> list[str]:
+    """Return the files as one text, in pieces that end at each include and with each file.
+
+    An include is sought beside its file, and then in `search`.
+    """
     included_once: set[Path] = set()
 
     def expand(path: Path, parents: Sequence[Path]) -> Iterator[str]:
@@ -26,6 +29,7 @@ def flatten(files: Sequence[Path], search: Sequence[Path]) -> str:
         if path in parents:
             raise FlattenError(f"{path} includes itself and has no #pragma once")
         text = path.read_text(encoding="utf-8").replace("\N{COPYRIGHT SIGN}", "(c)")
+        piece = ""
         for number, line in enumerate(text.splitlines(), start=1):
             if not line.isascii():
                 raise FlattenError(f"{path}:{number}: Metal source must be ASCII")
@@ -36,8 +40,11 @@ def flatten(files: Sequence[Path], search: Sequence[Path]) -> str:
                 found = next((file for file in candidates if file.is_file()), None)
                 if found is None:
                     raise FlattenError(f'{path}:{number}: cannot find "{include[1]}"')
+                yield piece
+                piece = ""
                 yield from expand(found.resolve(), (*parents, path))
             else:
-                yield line + "\n"
+                piece += line + "\n"
+        yield piece
 
-    return "".join(line for file in files for line in expand(file.resolve(), ()))
+    return [piece for file in files for piece in expand(file.resolve(), ()) if piece]

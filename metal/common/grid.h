@@ -2,16 +2,11 @@
 // threadgroups that run at one time share their operands in the cache.
 #pragma once
 
-#include "common/steel.h"
+#include "common/window.h"
 
 namespace chol {
 
 constant constexpr int kBandRows = 8;
-
-struct Place {
-  int row;
-  int col;
-};
 
 METAL_FUNC int ceil_div(int size, int piece) {
   return size / piece + int(size % piece > 0);
@@ -24,8 +19,8 @@ METAL_FUNC int triangle_number(int rows) {
 // The row of a triangle that holds its index-th entry, counting along rows.
 METAL_FUNC int triangle_row(int index) {
   const float twice = 2.0f * float(index);
-  const int guess =
-      int(twice * precise::rsqrt(precise::max(twice, 1.0f)));  // right, or one too many
+  // This is right, or one too many.
+  const int guess = int(twice * precise::rsqrt(precise::max(twice, 1.0f)));
   return triangle_number(guess) > index ? guess - 1 : guess;
 }
 

@@ -17,11 +17,19 @@ struct Seat {
   int block;  // where the matrix is staged in threadgroup memory
 };
 
+constant constexpr int kSeatedFloats = kSmallSimdgroups * kBlockFloats;
+
 template <int N>
 METAL_FUNC Seat take_seat(long group, int simdgroup, int lane) {
   // N floats between two matrices keep their columns in different banks.
   return Seat{(group * kSmallSimdgroups + simdgroup) * (kLanes / N) + lane / N, lane % N,
               simdgroup * kBlockFloats + lane / N * (N * (N + kPadding) + N)};
+}
+
+// `lane`, in a form that depends on a loop's counter, which is under 2^16. A compiler would
+// otherwise work out every address of a long loop beforehand, and keep each in a register.
+METAL_FUNC int unhoisted(int lane, int counter) {
+  return (lane + (counter >> 16)) & (kLanes - 1);
 }
 
 // The value of the lane that has `row`, a constant, of this lane's matrix. On Apple's GPUs a
@@ -59,7 +67,7 @@ METAL_FUNC void dot_rows(thread float* sums, const thread float* x, const thread
 }
 
 // L L^T = A in place, for a block's first `rows` rows. Returns this lane's diagonal entry, and
-// leaves its reciprocal at the start of the row's padding, and rubbish above the diagonal.
+// leaves rubbish above the diagonal. Each four pivots wait in the padding of their first row.
 //
 // It is left-looking, four columns at a time: one float4 read from the block does the work of four
 // broadcasts, and a short matrix pays only for its own columns. A `break` here would keep LLVM from
@@ -69,12 +77,12 @@ METAL_FUNC float factor_block(threadgroup float* block, int rows, float slack, i
   const int i = lane % N;
   threadgroup float* mine = block + i * (N + kPadding);
   float row[N];
-  float pivot = 0.0f;
   read_row<N>(row, mine);
   UNROLL
   for (int first = 0; first < N; first += 4) {
     if (first >= rows) continue;
     float sums[4];
+    float pivots[4];
     dot_rows<4, N>(sums, row, block + first * (N + kPadding), N + kPadding, first);
     UNROLL
     for (int j = 0; j < 4; ++j) row[first + j] -= sums[j];
@@ -82,8 +90,8 @@ METAL_FUNC float factor_block(threadgroup float* block, int rows, float slack, i
     for (int j = first; j < first + 4; ++j) {
       // Every broadcast is of the unscaled column, so only one lies between two pivots.
       const float entry = row[j];
-      const float scale = precise::rsqrt(from_row<N>(entry, j, lane));
-      pivot = i == j ? entry : pivot;
+      pivots[j - first] = from_row<N>(entry, j, lane);
+      const float scale = precise::rsqrt(pivots[j - first]);
       row[j] = entry * scale;
       UNROLL
       for (int k = j + 1; k < first + 4; ++k) {
@@ -91,17 +99,16 @@ METAL_FUNC float factor_block(threadgroup float* block, int rows, float slack, i
       }
     }
     write_row<4>(mine + first, row + first);
+    if (i == 0) write_row<4>(block + first * (N + kPadding) + N, pivots);
     simdgroup_barrier(mem_flags::mem_threadgroup);
   }
-  const float root = root_of_pivot(pivot, slack);
-  mine[i] = root;
-  mine[N] = root > 0.0f ? precise::rsqrt(pivot) : NAN;
-  return root;
+  const float pivot = i < rows ? block[(i & -4) * (N + kPadding) + N + (i & 3)] : 0.0f;
+  return mine[i] = root_of_pivot(pivot, slack);
 }
 
-// x L^T = b in place, on one thread, for the first `cols` entries of a row. `l` is a block with its
-// reciprocals, as factor_block leaves it. Substitution is backward stable, which a product with L's
-// inverse is not.
+// x L^T = b in place, on one thread, for the first `cols` entries of a row. `l` is a block with the
+// reciprocal of each diagonal entry at the start of its row's padding. Substitution is backward
+// stable, which a product with L's inverse is not.
 METAL_FUNC void substitute_row(thread float* x, const threadgroup float* l, int cols) {
   UNROLL
   for (int first = 0; first < kBlock; first += 4) {
@@ -118,6 +125,15 @@ METAL_FUNC void substitute_row(thread float* x, const threadgroup float* l, int 
       x[j] *= l[j * kPitch + kBlock];
     }
   }
+}
+
+// The same for a row in threadgroup memory.
+METAL_FUNC void substitute_staged_row(threadgroup float* row, const threadgroup float* l,
+                                      int cols) {
+  float x[kBlock];
+  read_row<kBlock>(x, row);
+  substitute_row(x, l, cols);
+  write_row<kBlock>(row, x);
 }
 
 // values[j] -= x times row j of `rows`, for Count rows `pitch` apart, of which only the first

@@ -21,6 +21,12 @@ enum : int {
   kBatchAxes = 8,
 };
 
+// The solves' for a few columns.
+enum : int {
+  kSweepRows = 256,  // a thread for each
+  kNarrowColumns = 16,
+};
+
 // The update's.
 enum : int {
   // A threadgroup has a thread for each of these rows, and a dispatch finishes as many columns.
@@ -34,11 +40,26 @@ enum : int {
   kReflectorScalars = 4,  // what a reflector has beside a chunk's worth of floats
 };
 
+// What a kernel's variant may assume of a view. Each bit is a promise, and the planner takes the
+// first variant whose promises hold. All but kStrided promise that a tile spans under 2^31 entries.
+enum Layout : int {
+  kStrided = 0,
+  kRows = 1,     // neighbours in a row are neighbours in memory
+  kColumns = 2,  // or else those in a column
+  // The same, towards lower addresses. An upper triangle is solved in this order.
+  kReversedRows = 4,
+  kReversedColumns = 8,
+  // No tile or block has an edge, and each of its lines starts at a multiple of 16 bytes.
+  kWhole = 16,
+  kWholeRows = kWhole | kRows,
+  kWholeColumns = kWhole | kColumns,
+};
+
 // A plan numbers its inputs, then its outputs, then its scratch.
 typedef int BufferNumber;
 
 struct Batch {
-  long count;
+  long count;  // under 2^32, if there are several axes
   long shape[kBatchAxes];
   int axes;
   int grid_height;  // the batch is spread over the grid's y and z
@@ -87,6 +108,7 @@ struct Outcome {
   View jitter;
   int tries;  // after the first
   BufferNumber buffer;
+  bool is_unwanted;  // then nothing is written, which saves allocating it
 };
 
 }  // namespace chol

@@ -147,4 +147,4 @@ METAL_FUNC void density_gradient(const device float* l, const device float* alph
 
 }  // namespace chol
 
-KERNEL(density_gradient, density_gradient, kDensityThreads, kDensityFloats);
+KERNEL(density_gradient, kDensityThreads, kDensityFloats);

@@ -59,4 +59,4 @@ METAL_FUNC void logdet(const device float* l_in, device float* out,
 
 }  // namespace chol
 
-KERNEL(logdet, logdet, kLogdetThreads, kLogdetThreads);
+KERNEL(logdet, kLogdetThreads, kLogdetThreads);

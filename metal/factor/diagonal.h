@@ -13,11 +13,13 @@ namespace chol {
 METAL_FUNC int judge_factor(const threadgroup float* tile, Window dst, int order, int lane) {
   const int before = order - dst.rows;
   int verdict = kAllPositive;
+  NO_UNROLL
   for (int i = lane; i < dst.rows; i += kLanes) {
     verdict = min(verdict, verdict_on(tile[lower_tile_offset(i, i)], before + i));
   }
   verdict = simd_min(verdict);
   if (!has_failed(verdict)) return verdict;
+  NO_UNROLL
   for (int i = lane; i < before; i += kLanes) {
     const long at = dst.offset - (before - i) * (dst.row_stride + dst.col_stride);
     verdict = min(verdict, verdict_on(dst.base[at], i));
@@ -25,24 +27,28 @@ METAL_FUNC int judge_factor(const threadgroup float* tile, Window dst, int order
   return simd_min(verdict);
 }
 
-// `tile` holds the updated lower tile. `dst` starts at that tile and reaches the matrix's last row.
-METAL_FUNC void finish_diagonal(device float* out, device int* info,
-                                const constant Factoring& factoring, Window last_entry, long matrix,
-                                Window dst, threadgroup float* tile, int simdgroup, int lane) {
+// `tile` is the updated tile. `dst` starts at that tile and reaches the matrix's last row.
+METAL_FUNC void finish_diagonal(thread HeldTile& tile, const device float* last_entry,
+                                device float* out, device int* info, const constant Batch& batch,
+                                const constant Factoring& factoring, long matrix, Window dst,
+                                threadgroup float* stage, int simdgroup, int lane) {
+  const Place at = held_place(simdgroup, lane);
   const bool is_last = dst.rows <= kTile;
-  const float slack = is_last ? last_pivot_slack(factoring.slack, last_entry) : kNoSlack;
-  factor_tile(tile, dst.rows, slack, int(matrix % kTileSimdgroups), simdgroup, lane);
+  float slack = kNoSlack;
+  if (is_last) {
+    slack = last_pivot_slack(factoring.slack,
+                             open_input(last_entry, out, batch, factoring.slack.entry, matrix));
+  }
+  tile.store_threadgroup(stage, at);
+  factor_tile(stage, dst.rows, slack, int(matrix & (kTileSimdgroups - 1)), simdgroup, lane);
 
   // Every thread has read info, in is_settled, before one writes it.
   if (is_last) threadgroup_barrier(mem_flags::mem_device);
-  const int verdict = is_last ? judge_factor(tile, dst, factoring.order, lane) : kAllPositive;
+  const int verdict = is_last ? judge_factor(stage, dst, factoring.order, lane) : kAllPositive;
   if (is_last && simdgroup == 0 && lane == 0) info[matrix] = info_of(verdict);
-  const Window block = block_of(dst, simdgroup);
-  if (has_failed(verdict) || is_above_diagonal(simdgroup)) {
-    fill_block<kBlock>(out, block, NAN, lane);  // `dst` is zero above the diagonal
-  } else {
-    store_block<kBlock>(out, block, tile + lower_block_offset(simdgroup), lane);
-  }
+  tile.load_threadgroup(stage, at);
+  if (has_failed(verdict)) tile.fill(NAN);
+  tile.store_device(out, as_lower(dst), at);
 }
 
 }  // namespace chol

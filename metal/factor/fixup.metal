@@ -6,8 +6,8 @@
 //
 // Budget: 0 KB of threadgroup memory.
 
+#include "common/block.h"
 #include "common/grid.h"
-#include "factor/tile.h"
 
 namespace chol {
 
@@ -16,6 +16,7 @@ struct FixupArguments {
   View l;
 };
 
+template <Layout Of>
 METAL_FUNC void fixup(device float* out, const constant FixupArguments& p, uint3 group,
                       int simdgroup, int lane) {
   const long matrix = batch_index(p.batch, group);
@@ -24,16 +25,13 @@ METAL_FUNC void fixup(device float* out, const constant FixupArguments& p, uint3
   const int top = place.row * kTile;
   const int left = place.col * kTile;
 
-  const Window l = open_window(out, p.batch, p.l, matrix);
+  const Window l = as_lower(open_window(out, p.batch, p.l, matrix, Of));
   const float last_entry = get(line_of(l, p.l.rows - 1), p.l.rows - 1);
-  if (top != left) {
-    fill_block<kBlock>(out, block_of(corner(l, left, top), simdgroup), 0.0f, lane);
-  }
-  if (!(last_entry >= 0.0f)) {
-    fill_block<kBlock>(out, block_of(corner(l, top, left), simdgroup), NAN, lane);
-  }
+  const Window block = corner(l, simdgroup % 2 * kBlock, simdgroup / 2 * kBlock);
+  if (top != left) fill_block<kBlock>(out, as_full(corner(block, left, top)), 0.0f, lane);
+  if (!(last_entry >= 0.0f)) fill_block<kBlock>(out, corner(block, top, left), NAN, lane);
 }
 
 }  // namespace chol
 
-KERNEL(fixup, fixup, kTileThreads, 0);
+KERNEL(fixup<{kWholeRows, kRows}>, kTileThreads, 0);

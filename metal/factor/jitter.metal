@@ -5,7 +5,7 @@
 //
 // Budget: 0 KB of threadgroup memory.
 
-#include "factor/tile.h"
+#include "common/verdict.h"
 
 namespace chol {
 
@@ -40,4 +40,4 @@ METAL_FUNC void add_jitter(const device float* a, const device float* jitter,
 
 }  // namespace chol
 
-KERNEL(jitter, add_jitter, kTileThreads, 0);
+KERNEL(add_jitter, kTileThreads, 0);

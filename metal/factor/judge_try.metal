@@ -48,4 +48,4 @@ METAL_FUNC void judge_try(const device float* a_in, const device float* jitter,
 
 }  // namespace chol
 
-KERNEL(judge_try, judge_try, kJudgeThreads, kJudgeSimdgroups);
+KERNEL(judge_try, kJudgeThreads, kJudgeSimdgroups);

@@ -1,11 +1,14 @@
-// L L^T = A for n from 33 to 64: the whole factorization, with one simdgroup per matrix.
-//   L00 L00^T = A00,  L10 = A10 L00^-T,  A11 -= L10 L10^T,  L11 L11^T = A11
-// A11 is a whole block and A00 has the other n - 32 rows, so no lane idles and the cost grows with
-// n from that of one block. The blocks take turns in threadgroup memory, and what one needs of
-// another waits in registers.
+// L L^T = A for n from 33 to a few hundred: the whole factorization, with one simdgroup per matrix.
+// It takes the blocks of each row in turn. With C = A(i, j) - L(i, :j) L(j, :j)^T,
+//   L(i, j) = C L(j, j)^-T  under the diagonal,  and  L(i, i) L(i, i)^T = C  on it.
+//
+// The first row and column of blocks are the ragged ones, so no lane idles and the cost grows
+// smoothly with n. One block at a time is in threadgroup memory, and finished ones are read back
+// from L. That leaves room on a core for many matrices, which hide each other's waits.
 //
 // Budget: 9 KB of threadgroup memory.
 
+#include "common/held.h"
 #include "common/lanes.h"
 #include "factor/tries.h"
 
@@ -18,108 +21,131 @@ struct MediumArguments {
   Outcome outcome;
 };
 
-// Step 0 is block 10, step 1 is block 00, and step 2 is block 11.
-METAL_FUNC Window block_for_step(Window whole, int step) {
-  const int lead = whole.rows - kBlock;
-  Window w = corner(whole, step == 1 ? 0 : lead, step == 2 ? lead : 0);
-  w.rows = step == 1 ? lead : int(kBlock);
-  w.cols = step == 2 ? int(kBlock) : lead;
-  return w;
+using BlockMma =
+    mlx::steel::BlockMMA<float, float, kBlock, kBlock, kSlice, 1, 1, false, true, kPitch, kPitch>;
+
+// Every load has a product or a row waiting in registers, beside which a whole block would not fit.
+constant constexpr int kLoadRun = kBlock / 2;
+
+// A block is named by the row and the column at which it ends.
+METAL_FUNC int block_start(int end) {
+  return max(end - kBlock, 0);
 }
 
-// From L00 in `block` and A10's row in `row`: leaves L10 in `block`, and L10 L10^T's row in `row`.
-METAL_FUNC void eliminate_lead(threadgroup float* block, thread float* row, int lead, int lane) {
-  substitute_row(row, block, lead);
-  simdgroup_barrier(mem_flags::mem_threadgroup);
-  UNROLL
-  for (int j = 0; j < kBlock; ++j) row[j] = j < lead ? row[j] : 0.0f;
-  write_row<kBlock>(block + lane * kPitch, row);
-  simdgroup_barrier(mem_flags::mem_threadgroup);
-  UNROLL
-  for (int j = 0; j < kBlock; ++j) row[j] = 0.0f;
+METAL_FUNC Window block_before(Window w, int bottom, int right) {
+  w.rows = bottom;
+  w.cols = right;
+  return corner(as_lower(w), block_start(bottom), block_start(right));
+}
+
+// mma += L(i, :j) L(j, :j)^T, from the last columns to the first. Off the diagonal, `block` takes a
+// step of each operand, side by side. On it the two are one, and L(i, i - 1) is still there.
+METAL_FUNC void multiply_rows(thread BlockMma& mma, Window l, int top, int left,
+                              threadgroup float* block, int lane) {
+  const int depth = top == left ? int(kBlock) : int(kStepDepth);
+  const int staged_col = is_whole(l.layout) ? first_four<kBlock>(lane).col : lane;
+  const int shift = staged_col < depth ? 0 : depth;
   NO_UNROLL
-  for (int k = (lead - 1) / 4 * 4; k >= 0; k -= 4) {
-    float own[4];
-    read_row<4>(own, block + lane * kPitch + k);
-    UNROLL
-    for (int j = 0; j < kBlock; ++j) {
-      float four[4];
-      read_row<4>(four, block + j * kPitch + k);
-      UNROLL
-      for (int e = 3; e >= 0; --e) row[j] = fma(own[e], four[e], row[j]);
+  for (int end = left; end > 0; end -= depth) {
+    const int start = max(end - depth, 0);
+    if (top != left || end != left) {
+      Window rows = corner(as_full(l), shift == 0 ? top : left, start - shift);
+      rows.rows = kBlock;
+      rows.cols = end - start + shift;
+      load_block<kBlock, kLoadRun>(block, rows, lane);
+      simdgroup_barrier(mem_flags::mem_threadgroup);
     }
+    multiply_blocks(mma, block, block + kBlock - depth, end - start);
+    simdgroup_barrier(mem_flags::mem_threadgroup);
   }
 }
 
-// Stores all of L but its zero block, and returns the verdict on it.
-METAL_FUNC int try_medium(Window a, device float* out, Window l, Tries tries,
-                          threadgroup float* block, int lane) {
-  const int lead = l.rows - kBlock;
+// block = block L(j, j)^-T, with zeros after its `diagonal.cols` columns.
+METAL_FUNC void solve_block(threadgroup float* block, Window diagonal, int lane) {
   threadgroup float* mine = block + lane * kPitch;
-  float row[kBlock] = {};
+  float row[kBlock];
+  read_row<kBlock>(row, mine);
+  simdgroup_barrier(mem_flags::mem_threadgroup);
+  load_ragged_block<kLoadRun>(block, diagonal, lane);
+  simdgroup_barrier(mem_flags::mem_threadgroup);
+  mine[kBlock] = lane < diagonal.cols ? reciprocal_of(mine[lane], false) : 0.0f;
+  simdgroup_barrier(mem_flags::mem_threadgroup);
+  substitute_row(row, block, is_whole(diagonal.layout) ? int(kBlock) : diagonal.cols);
+  simdgroup_barrier(mem_flags::mem_threadgroup);
+  write_row<kBlock>(mine, row);
+}
+
+// Stores the blocks of L on and below the diagonal, and returns the verdict on it.
+METAL_FUNC int try_medium(Window a, device float* out, Window l, Tries tries,
+                          threadgroup float* block, int own_lane) {
+  const int lead = is_whole(a.layout) ? int(kBlock) : (l.rows - 1) % kBlock + 1;
   int verdict = kAllPositive;
   NO_UNROLL
-  for (int step = 0; step < 3; ++step) {
-    load_ragged_block(block, block_for_step(a, step), lane);
+  for (int bottom = lead, right = lead; bottom <= l.rows;) {
+    const int lane = unhoisted(own_lane, bottom);
+    const int top = block_start(bottom);
+    const int left = block_start(right);
+    BlockMma mma(0, static_cast<ushort>(lane));
+    multiply_rows(mma, l, top, left, block, lane);
+    load_ragged_block<kLoadRun>(block, as_full(block_before(a, bottom, right)), lane);
     simdgroup_barrier(mem_flags::mem_threadgroup);
-    if (step == 0) {
-      read_row<kBlock>(row, mine);
-      simdgroup_barrier(mem_flags::mem_threadgroup);
-      continue;
-    }
-    const float entry = mine[lane] += tries.added;
-    const float slack = step == 2 && lane == kBlock - 1 ? tries.slack : kNoSlack;
-    if (step == 2) {
-      UNROLL
-      for (int j = 0; j < kBlock; j += 4) {
-        float four[4];
-        read_row<4>(four, mine + j);
-        UNROLL
-        for (int e = 0; e < 4; ++e) four[e] -= row[j + e];
-        write_row<4>(mine + j, four);
+    const float entry = block[lane * kPitch + lane] += right == bottom ? tries.added : 0.0f;
+    simdgroup_barrier(mem_flags::mem_threadgroup);
+    if (left > 0) subtract_product(block, mma);
+    simdgroup_barrier(mem_flags::mem_threadgroup);
+    if (right == bottom) {
+      const float slack = top + lane == l.rows - 1 ? tries.slack : kNoSlack;
+      const float root = factor_block<kBlock>(block, bottom - top, slack, lane);
+      if (top + lane < bottom) {
+        verdict = min(verdict, verdict_on_try(tries, root, entry, top + lane));
       }
+    } else {
+      solve_block(block, as_full(block_before(l, right, right)), lane);
     }
-    const int rows = step == 1 ? lead : int(kBlock);
-    const float root = factor_block<kBlock>(block, rows, slack, lane);
-    const int own_row = step == 1 ? lane : lead + lane;
-    if (lane < rows) verdict = min(verdict, verdict_on_try(tries, root, entry, own_row));
     simdgroup_barrier(mem_flags::mem_threadgroup);
-    // Block 00 is followed by block 10.
-    NO_UNROLL
-    for (int stored = step; stored >= 0; stored = stored == 1 ? 0 : -1) {
-      store_ragged_block(out, block_for_step(l, stored), block, lane);
-      if (stored == 1) eliminate_lead(block, row, lead, lane);
-    }
+    store_ragged_block(out, block_before(l, bottom, right), block, lane);
     simdgroup_barrier(mem_flags::mem_threadgroup | mem_flags::mem_device);
+    right += kBlock;
+    if (right > bottom) {
+      bottom = right;
+      right = lead;
+    }
   }
   return simd_min(verdict);
 }
 
+template <Layout Of>
 METAL_FUNC void medium(const device float* a_in, const device float* last_entry,
                        const device float* jitter, device float* out, device int* outcome,
                        const constant MediumArguments& p, uint3 group, threadgroup float* stage,
                        int simdgroup, int lane) {
   const Seat seat = take_seat<kBlock>(batch_index(p.batch, group), simdgroup, lane);
   if (seat.matrix >= p.batch.count) return;
-  const Window a = open_input(a_in, out, p.batch, p.a, seat.matrix);
-  const Window l = open_window(out, p.batch, p.l, seat.matrix);
+  const Window a = open_window(a_in, p.batch, p.a, seat.matrix, Of);
+  const Window l = open_window(out, p.batch, p.l, seat.matrix, result_layout(Of));
   Tries tries = first_try(last_entry, jitter, p.batch, p.outcome, seat.matrix);
   int verdict = kAllPositive;
   do {
     verdict = try_medium(a, out, l, tries, stage + seat.block, lane);
   } while (try_again(tries, has_failed(verdict)));
-  if (lane == 0) write_outcome(outcome, seat.matrix, tries, verdict);
+  if (lane == 0 && !p.outcome.is_unwanted) write_outcome(outcome, seat.matrix, tries, verdict);
 
   // NaN above the diagonal is stored as zero.
-  const int lead = l.rows - kBlock;
-  const int rows = has_failed(verdict) ? l.rows : lead;
   NO_UNROLL
-  for (int row = 0; row < rows; ++row) {
-    put(out, line_of(l, row), lead + lane, NAN);
-    if (has_failed(verdict) && lane < lead) put(out, line_of(l, row), lane, NAN);
+  for (int bottom = l.rows; bottom > 0; bottom -= kBlock) {
+    NO_UNROLL
+    for (int right = l.rows; right > (has_failed(verdict) ? 0 : bottom); right -= kBlock) {
+      const Window rest = block_before(l, bottom, right);
+      if (is_whole(Of)) {
+        fill_block<kBlock>(out, rest, NAN, lane);
+        continue;
+      }
+      NO_UNROLL
+      for (int row = 0; row < rest.rows; ++row) put(out, line_of(rest, row), lane, NAN);
+    }
   }
 }
 
 }  // namespace chol
 
-KERNEL(medium, medium, kSmallThreads, kSmallSimdgroups* kBlockFloats);
+KERNEL(medium<{kWholeRows, kWholeColumns, kRows, kStrided}>, kSmallThreads, kSeatedFloats);

@@ -20,6 +20,7 @@ struct SyrkArguments {
 
 static_assert(kProductFloats <= kLowerTileFloats, "the diagonal tile takes over the stage");
 
+template <Layout Of>
 METAL_FUNC void syrk(const device float* l10, const device float* a11,
                      const device float* last_entry, device float* l11, device int* info,
                      const constant SyrkArguments& p, uint3 group, threadgroup float* stage,
@@ -30,31 +31,21 @@ METAL_FUNC void syrk(const device float* l10, const device float* a11,
   const int top = place.row * kTile;
   const int left = place.col * kTile;
 
-  const Window panel = open_input(l10, l11, p.batch, p.l10, matrix);
-  TileMma mma(static_cast<ushort>(simdgroup), static_cast<ushort>(lane));
-  multiply_windows</*AnyLayout=*/false, /*Ahead=*/true>(
-      mma, corner(panel, top, 0), corner(panel, left, 0), stage, simdgroup, lane);
-  float held[kHeldRows * kHeldCols];
-  add_product(held, corner(open_input(a11, l11, p.batch, p.a11, matrix), top, left), -1.0f, mma);
+  FactorMma<Of> mma(static_cast<ushort>(simdgroup), static_cast<ushort>(lane));
+  multiply_factor_rows<Of, true>(mma,
+                                 open_input(l10, l11, p.batch, p.l10, matrix, result_layout(Of)),
+                                 top, left, stage, simdgroup, lane);
+  const Place at = held_place(simdgroup, lane);
+  HeldTile tile;
+  tile.load_device(tile_of(open_input(a11, l11, p.batch, p.a11, matrix, Of), top, left), at);
+  tile.add(mma, -1.0f);
 
-  const Window dst = corner(open_window(l11, p.batch, p.l11, matrix), top, left);
-  if (group.x > 0) {
-    store_held(l11, dst, held, mma);
-    return;
-  }
-  UNROLL
-  for (int i = 0; i < kHeldRows * kHeldCols; ++i) {
-    // A lane starts less than kHeldGap into the tile, so these alone tell which block it is in.
-    const int row = i / kHeldCols * kHeldGap;
-    const int col = run_column<kHeldGap>(i % kHeldCols);
-    if (col / kBlock > row / kBlock) continue;
-    stage[lower_tile_offset(row, col) + mma.sm * kPitch + mma.sn] = held[i];
-  }
-  finish_diagonal(l11, info, p.factoring,
-                  open_input(last_entry, l11, p.batch, p.factoring.slack.entry, matrix), matrix,
-                  dst, stage, simdgroup, lane);
+  const Window dst = open_window(l11, p.batch, p.l11, matrix, result_layout(Of));
+  if (group.x > 0) return tile.store_device(l11, tile_of(dst, top, left), at);
+  finish_diagonal(tile, last_entry, l11, info, p.batch, p.factoring, matrix, dst, stage, simdgroup,
+                  lane);
 }
 
 }  // namespace chol
 
-KERNEL(syrk, syrk, kTileThreads, kLowerTileFloats);
+KERNEL(syrk<{kWholeRows, kWholeColumns, kRows, kStrided}>, kTileThreads, kLowerTileFloats);

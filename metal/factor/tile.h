@@ -4,64 +4,18 @@
 // A lower tile is stored as the blocks 00, 10 and 11, so its left half is one 64 x 32 matrix.
 #pragma once
 
+#include "common/held.h"
 #include "common/lanes.h"
 
 namespace chol {
 
 static_assert(kTile == 2 * kBlock && kTileSimdgroups == 4 && kBlock == kLanes,
-              "a simdgroup's number gives its block as row + 2 * column, and a lane takes a row");
+              "a lane takes a row of a block, and a simdgroup a block of a tile");
 
 constant constexpr int kLowerTileFloats = 3 * kBlockFloats;
 
-// The block of a tile that a simdgroup moves: 00, 10, 01 or 11.
-METAL_FUNC Window block_of(Window tile, int simdgroup) {
-  return corner(tile, simdgroup % 2 * kBlock, simdgroup / 2 * kBlock);
-}
-
-METAL_FUNC bool is_above_diagonal(int simdgroup) {
-  return simdgroup == 2;
-}
-
-METAL_FUNC int lower_block_offset(int simdgroup) {
-  return min(simdgroup, 2) * kBlockFloats;
-}
-
 METAL_FUNC int lower_tile_offset(int row, int col) {
   return (row + col / kBlock * kBlock) * kPitch + col % kBlock;
-}
-
-METAL_FUNC void load_lower_tile(threadgroup float* tile, Window w, int simdgroup, int lane) {
-  if (is_above_diagonal(simdgroup)) return;
-  threadgroup float* block = tile + lower_block_offset(simdgroup);
-  load_block<kBlock>(block, block_of(with_rubbish_above(w), simdgroup), lane);
-}
-
-// For A B^T on 2 x 2 simdgroups, from blocks in threadgroup memory.
-template <int Rows, int Cols>
-using SliceMma =
-    mlx::steel::BlockMMA<float, float, Rows, Cols, kSlice, 2, 2, false, true, kPitch, kPitch>;
-
-// mma += A B^T over a block's columns. This is a true loop: in a short dispatch, straight-line code
-// waits longer for its instructions than it takes to run.
-template <typename Mma>
-METAL_FUNC void multiply_blocks(thread Mma& mma, const threadgroup float* a,
-                                const threadgroup float* b) {
-  NO_UNROLL
-  for (int k = kBlock - kSlice; k >= 0; k -= kSlice) mma.mma(a + k, b + k);
-}
-
-// Takes the product off one block, or off two that lie one above the other.
-template <typename Mma>
-METAL_FUNC void subtract_product(threadgroup float* c, const thread Mma& mma) {
-  UNROLL
-  for (short i = 0; i < Mma::TM; ++i) {
-    UNROLL
-    for (short j = 0; j < Mma::TN; ++j) {
-      const int at = (mma.sm + i * Mma::TM_stride) * kPitch + mma.sn + j * Mma::TN_stride;
-      c[at] -= mma.Ctile.frag_at(i, j)[0];
-      c[at + 1] -= mma.Ctile.frag_at(i, j)[1];
-    }
-  }
 }
 
 // Finishes four entries of a row, given the 4 x 4 corner on the diagonal above them, which every
@@ -88,30 +42,49 @@ METAL_FUNC float finish_four(thread float* entries, const threadgroup float* cor
   return pivot;
 }
 
-// Factors the first `cols` columns of a diagonal block, and solves the block under it in the same
+// sums[j] += `mine` times row j of `rows`, over Count columns from `left` on.
+template <int Count>
+METAL_FUNC void add_dots(thread float* sums, const threadgroup float* mine,
+                         const threadgroup float* rows, int left) {
+  float own[Count];
+  read_row<Count>(own, mine + left);
+  UNROLL
+  for (int j = 0; j < 4; ++j) {
+    float theirs[Count];
+    read_row<Count>(theirs, rows + j * kPitch + left);
+    UNROLL
+    for (int k = Count - 1; k >= 0; --k) sums[j] = fma(own[k], theirs[k], sums[j]);
+  }
+}
+
+// Factors the first `cols` columns of a diagonal block, and solves the blocks under it in the same
 // steps. Each thread that `works` has a row of one of them, and gets its pivot if it has one.
 //
-// It is factor_block for two simdgroups, with each corner passed through its rows' padding. That
-// takes a substitution off the serial chain, and its code out of the instruction cache.
+// It is factor_block for several simdgroups, with each corner passed through its rows' padding,
+// which takes a substitution off the serial chain. The rows stay in threadgroup memory, so that
+// these are true loops: unrolled, they would not fit Apple's instruction cache.
 METAL_FUNC float factor_columns(threadgroup float* block, int cols, bool works, int index) {
   threadgroup float* mine = block + index * kPitch;
-  float row[kBlock] = {};
   float pivot = 0.0f;
-  if (works) read_row<kBlock>(row, mine);
-  UNROLL
-  for (int first = 0; first < kBlock; first += 4) {
-    if (first >= cols) continue;
+  NO_UNROLL
+  for (int first = 0; first < min(cols, int(kBlock)); first += 4) {
+    const threadgroup float* corner_rows = block + first * kPitch;
+    float entries[4] = {};
     if (works) {
-      float sums[4];
-      dot_rows<4, kBlock>(sums, row, block + first * kPitch, kPitch, first);
+      float sums[4] = {};
+      read_row<4>(entries, mine + first);
+      int k = first;
+      if (k % 8 != 0) add_dots<4>(sums, mine, corner_rows, k -= 4);
+      NO_UNROLL
+      while (k > 0) add_dots<8>(sums, mine, corner_rows, k -= 8);
       UNROLL
-      for (int j = 0; j < 4; ++j) row[first + j] -= sums[j];
-      write_row<4>(mine + kBlock, row + first);
+      for (int j = 0; j < 4; ++j) entries[j] -= sums[j];
+      write_row<4>(mine + kBlock, entries);
     }
     threadgroup_barrier(mem_flags::mem_threadgroup);
     if (works) {
-      pivot = finish_four(row + first, block + first * kPitch + kBlock, index - first, pivot);
-      write_row<4>(mine + first, row + first);
+      pivot = finish_four(entries, corner_rows + kBlock, index - first, pivot);
+      write_row<4>(mine + first, entries);
     }
     threadgroup_barrier(mem_flags::mem_threadgroup);
   }
@@ -120,11 +93,11 @@ METAL_FUNC float factor_columns(threadgroup float* block, int cols, bool works, 
 
 // L L^T = A in place, for a lower tile with `rows` rows from its top to the end of the matrix:
 //   L00 L00^T = A00,  L10 = A10 L00^-T,  A11 -= L10 L10^T,  L11 L11^T = A11.
-// `turn` picks the simdgroups that do all but the product, so that neighbouring threadgroups load
-// different parts of a core. Barriers open and close the call.
+// `rotation` picks the simdgroups that do all but the product, so that neighbouring threadgroups
+// load different parts of a core. Barriers open and close the call.
 METAL_FUNC void factor_tile(threadgroup float* tile, int rows, float slack, int rotation,
                             int simdgroup, int lane) {
-  const int role = (simdgroup + rotation) % kTileSimdgroups;
+  const int role = (simdgroup + rotation) & (kTileSimdgroups - 1);
   threadgroup float* l10 = tile + kBlockFloats;
   NO_UNROLL
   for (int left = 0; left < min(rows, int(kTile)); left += kBlock) {

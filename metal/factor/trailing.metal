@@ -18,6 +18,7 @@ struct TrailingArguments {
   View l22;  // takes its place
 };
 
+template <Layout Of>
 METAL_FUNC void trailing(const device float* a22, device float* l, device int* info,
                          const constant TrailingArguments& p, uint3 group, threadgroup float* stage,
                          int simdgroup, int lane) {
@@ -27,15 +28,17 @@ METAL_FUNC void trailing(const device float* a22, device float* l, device int* i
   const int top = place.row * kTile;
   const int left = place.col * kTile;
 
-  const Window panel = open_window(l, p.batch, p.l21, matrix);
-  TileMma mma(static_cast<ushort>(simdgroup), static_cast<ushort>(lane));
-  multiply_windows</*AnyLayout=*/false, /*Ahead=*/false>(
-      mma, corner(panel, top, 0), corner(panel, left, 0), stage, simdgroup, lane);
-  float held[kHeldRows * kHeldCols];
-  add_product(held, corner(open_input(a22, l, p.batch, p.a22, matrix), top, left), -1.0f, mma);
-  store_held(l, corner(open_window(l, p.batch, p.l22, matrix), top, left), held, mma);
+  FactorMma<Of> mma(static_cast<ushort>(simdgroup), static_cast<ushort>(lane));
+  multiply_factor_rows<Of, false>(mma, open_window(l, p.batch, p.l21, matrix, result_layout(Of)),
+                                  top, left, stage, simdgroup, lane);
+  const Place at = held_place(simdgroup, lane);
+  HeldTile tile;
+  tile.load_device(tile_of(open_input(a22, l, p.batch, p.a22, matrix, Of), top, left), at);
+  tile.add(mma, -1.0f);
+  const Window dst = open_window(l, p.batch, p.l22, matrix, result_layout(Of));
+  tile.store_device(l, tile_of(dst, top, left), at);
 }
 
 }  // namespace chol
 
-KERNEL(trailing, trailing, kTileThreads, kProductFloats);
+KERNEL(trailing<{kWholeRows, kWholeColumns, kRows, kStrided}>, kTileThreads, kProductFloats);

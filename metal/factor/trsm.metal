@@ -1,10 +1,8 @@
-// X L^T = B for a lower tile L: the rows under a factored diagonal tile or, with B and X viewed
-// transposed, 64 rows of a triangular solve.
+// X L^T = B for the rows under a factored diagonal tile L:
 //   X0 = B0 L00^-T,  B1 -= X0 L10^T,  X1 = B1 L11^-T
 //
 // Every threadgroup reads L, and owns 64 rows of B and X. Each of those three phases needs only
-// half of B and one block of L in threadgroup memory. The rest waits in the registers of the
-// simdgroup that loaded it.
+// half of B and one block of L in threadgroup memory. The rest waits in registers.
 //
 // Budget: 14 KB of threadgroup memory.
 
@@ -14,66 +12,61 @@ namespace chol {
 
 struct TrsmArguments {
   Batch batch;
+  Factoring factoring;
   View l;
   View b;
   View x;
-  View info;  // read only in a retry
-  bool retry;
-  bool unit_diagonal;
 };
 
-METAL_FUNC void trsm(const device float* l_in, const device float* b_in, const device int* info,
-                     device float* out, const constant TrsmArguments& p, uint3 group,
-                     threadgroup float* stage, int simdgroup, int lane) {
+template <Layout Of>
+METAL_FUNC void trsm(const device float* b_in, device float* out, device int* info,
+                     const constant TrsmArguments& p, uint3 group, threadgroup float* stage,
+                     int simdgroup, int lane) {
   const long matrix = batch_index(p.batch, group);
-  if (matrix >= p.batch.count || (p.retry && info[matrix] == 0)) return;
+  if (matrix >= p.batch.count || is_settled(p.factoring, info, matrix)) return;
   const int top = int(group.x) * kTile;
-  threadgroup float* block = stage + simdgroup % 2 * kBlockFloats;
+  const Place at = held_place(simdgroup, lane);
+  const Window l = as_full(open_window(out, p.batch, p.l, matrix, result_layout(Of)));
+  const Window b = tile_of(open_input(b_in, out, p.batch, p.b, matrix, Of), top, 0);
+  HeldHalf b0, b1;
+  HeldBlock l00, l10, l11;
+  l00.load_device(l, at);
+  b0.load_device(b, at);
+  const int own_row = simdgroup / 2 * kBlock + lane;
+  const float reciprocal = reciprocal_of(get(line_of(l, own_row), own_row), false);
+  l10.load_device(corner(l, kBlock, 0), at);
+  l11.load_device(corner(l, kBlock, kBlock), at);
+  b1.load_device(corner(b, 0, kBlock), at);
+
+  const Window x = tile_of(open_window(out, p.batch, p.x, matrix, result_layout(Of)), top, 0);
   threadgroup float* l_block = stage + 2 * kBlockFloats;
-
-  // A simdgroup brings L's block for a phase in which it has no block of B, if there is one.
-  const int l_phase = (simdgroup + 2) % kTileSimdgroups;
-  const Window l = corner(with_rubbish_above(open_input(l_in, out, p.batch, p.l, matrix)),
-                          min(l_phase, 1) * kBlock, l_phase / 2 * kBlock);
-  const Window b = block_of(corner(open_input(b_in, out, p.batch, p.b, matrix), top, 0), simdgroup);
-  const bool b_in_fours = moves_in_fours<kBlock>(b);
-  const bool l_in_fours = moves_in_fours<kBlock>(l);
-  float values[kBlock];
-  float l_values[kBlock] = {};
-  load_device<kBlock>(values, b, b_in_fours, lane);
-  if (l_phase < 3) load_device<kBlock>(l_values, l, l_in_fours, lane);
-  const float diagonal = get(line_of(l, lane), lane);
-  const Window x = block_of(corner(open_window(out, p.batch, p.x, matrix), top, 0), simdgroup);
-  const bool x_in_fours = moves_in_fours<kBlock>(x);
-  const float reciprocal = reciprocal_of(diagonal, p.unit_diagonal);
-
-  SliceMma<kTile, kBlock> mma(static_cast<ushort>(simdgroup), static_cast<ushort>(lane));
+  b0.store_threadgroup(stage, at);
+  l00.store_threadgroup(l_block, at);
+  // Two simdgroups substitute in the first half, and the other two in the second.
   NO_UNROLL
-  for (int phase = 0; phase < 3; ++phase) {
-    const bool is_mine = phase == simdgroup / 2 * 2;
-    if (is_mine) store_threadgroup<kBlock>(block, values, b, b_in_fours, lane);
-    if (phase == l_phase) {
-      store_threadgroup<kBlock>(l_block, l_values, l, l_in_fours, lane);
-      l_block[lane * kPitch + kBlock] = reciprocal;
+  for (int side = 0; side < 2; ++side) {
+    if (simdgroup == 2 * side) l_block[lane * kPitch + kBlock] = reciprocal;
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+    if (simdgroup / 2 == side) {
+      substitute_staged_row(stage + (simdgroup % 2 * kBlock + lane) * kPitch, l_block, kBlock);
     }
     threadgroup_barrier(mem_flags::mem_threadgroup);
-    if (phase == 1) multiply_blocks(mma, stage, l_block);
-    if (phase == 2) {
-      subtract_product(stage, mma);
-      threadgroup_barrier(mem_flags::mem_threadgroup);
-    }
-    if (is_mine) {
-      read_row<kBlock>(values, block + lane * kPitch);
-      substitute_row(values, l_block, kBlock);
-      write_row<kBlock>(block + lane * kPitch, values);
-      simdgroup_barrier(mem_flags::mem_threadgroup);
-      load_threadgroup<kBlock>(values, block, x, x_in_fours, lane);
-    }
-    if (phase < 2) threadgroup_barrier(mem_flags::mem_threadgroup);
+    HeldHalf solved;
+    solved.load_threadgroup(stage, at);
+    solved.store_device(out, corner(x, 0, side * kBlock), at);
+    if (side == 1) return;
+
+    l10.store_threadgroup(l_block, at);
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+    SliceMma<kTile, kBlock> mma(static_cast<ushort>(simdgroup), static_cast<ushort>(lane));
+    multiply_blocks(mma, stage, l_block);
+    b1.add(mma, -1.0f);
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+    b1.store_threadgroup(stage, at);
+    l11.store_threadgroup(l_block, at);
   }
-  store_device<kBlock>(out, values, x, x_in_fours, lane);
 }
 
 }  // namespace chol
 
-KERNEL(trsm, trsm, kTileThreads, kLowerTileFloats);
+KERNEL(trsm<{kWholeRows, kWholeColumns, kRows, kStrided}>, kTileThreads, kLowerTileFloats);

@@ -100,4 +100,4 @@ METAL_FUNC void pivoted_column(const device float* a, device float* out, device 
 
 }  // namespace chol
 
-KERNEL(pivoted_column, pivoted_column, kTileThreads, kCandidateFloats + kBlock);
+KERNEL(pivoted_column, kTileThreads, kCandidateFloats + kBlock);

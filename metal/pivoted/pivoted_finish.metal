@@ -27,4 +27,4 @@ METAL_FUNC void pivoted_finish(const device float* candidates, device float* f, 
 
 }  // namespace chol
 
-KERNEL(pivoted_finish, pivoted_finish, kTileThreads, kCandidateFloats);
+KERNEL(pivoted_finish, kTileThreads, kCandidateFloats);

@@ -1,4 +1,4 @@
-// F F^T = A with pivoting, for n <= 64: the whole factorization, with `width` threads per matrix.
+// F F^T = A with pivoting, for n <= 64: the whole factorization, with N threads per matrix.
 //
 // It is left-looking. A thread keeps its row of F in registers, newest entry first so that no index
 // depends on the column. It reads only the pivots' columns of A.
@@ -22,7 +22,6 @@ struct PivotedSmallArguments {
   BufferNumber pivots;
   BufferNumber rank;
   float tolerance;  // negative for the default
-  int width;        // a power of two from 4 to kPivotedSmallThreads
 };
 
 // Each matrix's pivot row, and then a candidate for each simdgroup.
@@ -63,10 +62,9 @@ METAL_FUNC void push_front(thread float* values, float value) {
 }
 
 template <int N>
-METAL_FUNC void pivoted_of_width(const device float* a_buffer, device float* out,
-                                 device int* pivots, device int* ranks,
-                                 const constant PivotedSmallArguments& p, uint3 group,
-                                 threadgroup float* stage, int simdgroup, int lane) {
+METAL_FUNC void pivoted_small(const device float* a_buffer, device float* out, device int* pivots,
+                              device int* ranks, const constant PivotedSmallArguments& p,
+                              uint3 group, threadgroup float* stage, int simdgroup, int lane) {
   const int index = simdgroup * kLanes + lane;
   const int row = index % N;
   const long matrix = batch_index(p.batch, group) * (kPivotedSmallThreads / N) + index / N;
@@ -108,16 +106,6 @@ METAL_FUNC void pivoted_of_width(const device float* a_buffer, device float* out
   if (row == 0) ranks[matrix] = rank;
 }
 
-METAL_FUNC void pivoted_small(const device float* a, device float* f, device int* pivots,
-                              device int* rank, const constant PivotedSmallArguments& p,
-                              uint3 group, threadgroup float* stage, int simdgroup, int lane) {
-  if (p.width == 4) pivoted_of_width<4>(a, f, pivots, rank, p, group, stage, simdgroup, lane);
-  if (p.width == 8) pivoted_of_width<8>(a, f, pivots, rank, p, group, stage, simdgroup, lane);
-  if (p.width == 16) pivoted_of_width<16>(a, f, pivots, rank, p, group, stage, simdgroup, lane);
-  if (p.width == 32) pivoted_of_width<32>(a, f, pivots, rank, p, group, stage, simdgroup, lane);
-  if (p.width == 64) pivoted_of_width<64>(a, f, pivots, rank, p, group, stage, simdgroup, lane);
-}
-
 }  // namespace chol
 
-KERNEL(pivoted_small, pivoted_small, kPivotedSmallThreads, kPivotedSmallFloats);
+KERNEL(pivoted_small<{4, 8, 16, 32, 64}>, kPivotedSmallThreads, kPivotedSmallFloats);

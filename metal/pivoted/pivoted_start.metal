@@ -40,4 +40,4 @@ METAL_FUNC void pivoted_start(const device float* a, device float* f, device int
 
 }  // namespace chol
 
-KERNEL(pivoted_start, pivoted_start, kTileThreads, 0);
+KERNEL(pivoted_start, kTileThreads, 0);

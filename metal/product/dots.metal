@@ -66,4 +66,4 @@ METAL_FUNC void dots(const device float* a_in, const device float* b_in, device 
 
 }  // namespace chol
 
-KERNEL(dots, dots, kSmallThreads, 0);
+KERNEL(dots, kSmallThreads, 0);

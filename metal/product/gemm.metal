@@ -23,41 +23,50 @@ struct GemmArguments {
   int split_depth;
 };
 
+// With whole operands, S and C are whole and row-major, and no view is a triangle.
+template <Layout A, Layout B>
 METAL_FUNC void gemm(const device float* a, const device float* b, const device float* s,
                      device float* c, const constant GemmArguments& p, uint3 group,
                      threadgroup float* stage, int simdgroup, int lane) {
   const long matrix = batch_index(p.batch, group);
   if (matrix >= p.batch.count) return;
+  const Layout result = is_whole(A) ? kWholeRows : kStrided;
   const int rows = ceil_div(p.c.rows, kTile);
   const int cols = ceil_div(p.c.cols, kTile);
-  const int split = p.split_depth > 0 ? int(group.x) / (rows * cols) : 0;
+  const int split = int(group.x / uint(rows * cols));
   const Place place = any_tile(int(group.x) - split * rows * cols, rows, cols);
   const int top = place.row * kTile;
   const int left = place.col * kTile;
 
-  Window dst = corner(open_window(c, p.batch, p.c, matrix), top, left);
-  dst.offset += long(split) * p.c.rows * dst.row_stride;
-  TileMma mma(static_cast<ushort>(simdgroup), static_cast<ushort>(lane));
-  if (dst.above || dst.diagonal + kTile > 0) {
-    Window a_columns = corner(open_input(a, c, p.batch, p.a, matrix), top, split * p.split_depth);
-    const Window b_columns =
-        corner(open_input(b, c, p.batch, p.b, matrix), left, split * p.split_depth);
+  TileMma<A, B> mma(static_cast<ushort>(simdgroup), static_cast<ushort>(lane));
+  if (is_whole(A) || p.c.above || p.c.diagonal + top + kTile > left) {
+    const int first = split * p.split_depth;
+    Window a_columns = corner(open_input(a, c, p.batch, p.a, matrix, A), top, first);
+    const Window b_columns = corner(open_input(b, c, p.batch, p.b, matrix, B), left, first);
     if (p.split_depth > 0) a_columns.cols = min(a_columns.cols, p.split_depth);
-    multiply_windows</*AnyLayout=*/true, /*Ahead=*/true>(mma, a_columns, b_columns, stage,
-                                                         simdgroup, lane);
+    multiply_windows<A, B, true>(mma, a_columns, b_columns, stage, simdgroup, lane);
   }
-  float held[kHeldRows * kHeldCols];
-  add_product(held, corner(open_input(s, c, p.batch, p.s, matrix), top, left), p.sign, mma);
-  if (!p.mirrored) {
-    store_held(c, dst, held, mma);
-    return;
+  const Place at = held_place(simdgroup, lane);
+  HeldTile tile = {};
+  if (p.s.rows > 0) {
+    tile.load_device(corner(open_input(s, c, p.batch, p.s, matrix, result), top, left), at);
   }
+  tile.add(mma, p.sign);
+
+  Window dst = corner(open_window(c, p.batch, p.c, matrix, result), top, left);
+  dst.offset += long(split) * p.c.rows * dst.row_stride;
+  if (is_whole(A)) return tile.store_device(c, as_full(dst), at);
+  if (!p.mirrored) return tile.store_device(c, dst, at);
   UNROLL
-  for (int i = 0; i < kHeldRows; ++i) {
-    put_mirrored_run<kHeldCols, kHeldGap>(c, held_corner(mma, dst, i), held + i * kHeldCols);
+  for (int i = 0; i < HeldTile::kLines; ++i) {
+    put_mirrored_run<HeldTile::kRun, kHeldGap>(c, corner(dst, at.row + i * kHeldGap, at.col),
+                                               tile.runs[i]);
   }
 }
 
 }  // namespace chol
 
-KERNEL(gemm, gemm, kTileThreads, kProductFloats);
+KERNEL(gemm<{kWholeRows, kWholeColumns}, {kWholeRows, kWholeColumns}>, kTileThreads,
+       kProductFloats);
+KERNEL(gemm<{kRows, kColumns}, {kRows, kColumns}>, kTileThreads, kProductFloats);
+KERNEL(gemm<kStrided, kStrided>, kTileThreads, kProductFloats);

@@ -1,4 +1,4 @@
-// C = S + sign A B^T where no side exceeds 32, with `width` lanes per product.
+// C = S + sign A B^T where no side exceeds 32, with N lanes per product.
 //
 // Simdgroups share nothing.
 //
@@ -15,15 +15,14 @@ struct GemmSmallArguments {
   View s;
   View c;
   float sign;
-  int width;  // lanes for each matrix: a power of two from 4 to kLanes
   bool mirrored;
 };
 
 template <int N>
-METAL_FUNC void gemm_small_of_width(const device float* a_in, const device float* b_in,
-                                    const device float* s_in, device float* out,
-                                    const constant GemmSmallArguments& p, uint3 group,
-                                    threadgroup float* stage, int simdgroup, int lane) {
+METAL_FUNC void gemm_small(const device float* a_in, const device float* b_in,
+                           const device float* s_in, device float* out,
+                           const constant GemmSmallArguments& p, uint3 group,
+                           threadgroup float* stage, int simdgroup, int lane) {
   const Seat seat = take_seat<N>(batch_index(p.batch, group), simdgroup, lane);
   threadgroup float* block = stage + seat.block;
   threadgroup float* mine = block + seat.row * (N + kPadding);
@@ -65,18 +64,6 @@ METAL_FUNC void gemm_small_of_width(const device float* a_in, const device float
   store_block<N>(out, dst, block, seat.row);
 }
 
-METAL_FUNC void gemm_small(const device float* a_in, const device float* b_in,
-                           const device float* s_in, device float* out,
-                           const constant GemmSmallArguments& p, uint3 group,
-                           threadgroup float* stage, int simdgroup, int lane) {
-  if (p.width == 4) gemm_small_of_width<4>(a_in, b_in, s_in, out, p, group, stage, simdgroup, lane);
-  if (p.width == 8) gemm_small_of_width<8>(a_in, b_in, s_in, out, p, group, stage, simdgroup, lane);
-  if (p.width == 16)
-    gemm_small_of_width<16>(a_in, b_in, s_in, out, p, group, stage, simdgroup, lane);
-  if (p.width == 32)
-    gemm_small_of_width<32>(a_in, b_in, s_in, out, p, group, stage, simdgroup, lane);
-}
-
 }  // namespace chol
 
-KERNEL(gemm_small, gemm_small, kSmallThreads, kSmallSimdgroups* kBlockFloats);
+KERNEL(gemm_small<{4, 8, 16, 32}>, kSmallThreads, kSeatedFloats);

@@ -28,7 +28,7 @@ METAL_FUNC void split_k_sum(const device float* partials, const device float* s,
   const long matrix = batch_index(p.batch, group);
   const long index = long(group.x) * kTileThreads + simdgroup * kLanes + lane;
   const long stacked_row = index / p.c.cols;
-  const int sum = int(stacked_row / p.c.rows);
+  const int sum = int(stacked_row) / p.c.rows;
   if (matrix >= p.batch.count || sum >= ceil_div(p.count, kPartialsAtOnce)) return;
   const int row = int(stacked_row - long(sum) * p.c.rows);
   const int col = int(index - stacked_row * p.c.cols);
@@ -59,4 +59,4 @@ METAL_FUNC void split_k_sum(const device float* partials, const device float* s,
 
 }  // namespace chol
 
-KERNEL(split_k_sum, split_k_sum, kTileThreads, 0);
+KERNEL(split_k_sum, kTileThreads, 0);

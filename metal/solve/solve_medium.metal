@@ -16,7 +16,7 @@ struct SolveMediumArguments {
   bool unit_diagonal;
 };
 
-// The columns of B wait in registers.
+// As many as fit the padding of a block.
 enum : int { kMediumColumns = 4 };
 
 METAL_FUNC void solve_medium(const device float* l_in, const device float* b_in, device float* out,
@@ -24,15 +24,18 @@ METAL_FUNC void solve_medium(const device float* l_in, const device float* b_in,
                              threadgroup float* stage, int simdgroup, int lane) {
   const Seat seat = take_seat<kBlock>(batch_index(p.batch, group), simdgroup, lane);
   if (seat.matrix >= p.batch.count) return;
-  const Window l = open_input(l_in, out, p.batch, p.l, seat.matrix);
+  const Window l = as_full(open_input(l_in, out, p.batch, p.l, seat.matrix));
   const Window b = open_input(b_in, out, p.batch, p.b, seat.matrix);
   const Window x = open_window(out, p.batch, p.x, seat.matrix);
   const int lead = l.rows - kBlock;
   threadgroup float* block = stage + seat.block;
-  float upper[kMediumColumns];
-  float lower[kMediumColumns];
-  get_run<kMediumColumns, 2>(upper, line_of(b, lane));
-  get_run<kMediumColumns, 2>(lower, line_of(b, lead + lane));
+  threadgroup float* mine = block + lane * kPitch;
+  // The padding holds this lane's row of B0, and then of X0, and then of B1 - L10 X0.
+  threadgroup float* side = mine + kBlock;
+  float b0[kMediumColumns];
+  float b1[kMediumColumns];
+  get_run<kMediumColumns, 2>(b0, line_of(b, lane));
+  get_run<kMediumColumns, 2>(b1, line_of(b, lead + lane));
 
   // Blocks 00, 10 and 11 in turn.
   NO_UNROLL
@@ -41,25 +44,25 @@ METAL_FUNC void solve_medium(const device float* l_in, const device float* b_in,
     view.rows = step == 0 ? lead : int(kBlock);
     view.cols = step == 2 ? int(kBlock) : lead;
     load_ragged_block(block, view, lane);
+    if (step == 0) write_row<kMediumColumns>(side, b0);
     simdgroup_barrier(mem_flags::mem_threadgroup | mem_flags::mem_device);
     float row[kBlock];
-    read_row<kBlock>(row, block + lane * kPitch);
-    const float reciprocal = reciprocal_of(block[lane * kPitch + lane], p.unit_diagonal);
-    simdgroup_barrier(mem_flags::mem_threadgroup);
-    UNROLL
-    for (int col = 0; col < kMediumColumns; ++col) {
-      if (col >= x.cols) continue;
+    read_row<kBlock>(row, mine);
+    const float reciprocal = reciprocal_of(mine[lane], p.unit_diagonal);
+    NO_UNROLL
+    for (int col = 0; col < x.cols; ++col) {
       if (step == 1) {
-        lower[col] -= dot_across(row, lane < lead ? upper[col] : 0.0f, lead);
+        const float given = col == 0 ? b1[0] : col == 1 ? b1[1] : col == 2 ? b1[2] : b1[3];
+        side[col] = given - dot_across(row, lane < lead ? side[col] : 0.0f, lead);
         continue;
       }
-      const float given = step == 0 ? upper[col] : lower[col];
-      upper[col] = solve_vector<kBlock>(row, reciprocal, given, view.rows, lane);
-      if (lane < view.rows) put(out, line_of(x, step == 0 ? lane : lead + lane), col, upper[col]);
+      side[col] = solve_vector<kBlock>(row, reciprocal, side[col], view.rows, lane);
+      if (lane < view.rows) put(out, line_of(x, step == 0 ? lane : lead + lane), col, side[col]);
     }
+    simdgroup_barrier(mem_flags::mem_threadgroup);
   }
 }
 
 }  // namespace chol
 
-KERNEL(solve_medium, solve_medium, kSmallThreads, kSmallSimdgroups* kBlockFloats);
+KERNEL(solve_medium, kSmallThreads, kSeatedFloats);

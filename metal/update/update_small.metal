@@ -69,11 +69,17 @@ METAL_FUNC bool reflect_chunk(thread float* v, Window l, device float* out, Wind
   return failed;
 }
 
+// Panels have N columns, and chunks K.
 template <int N, int K>
-METAL_FUNC void update_in_panels(Window l, Window v, device float* out, Window m,
-                                 const constant UpdateSmallArguments& p, threadgroup float* stage,
-                                 int index) {
-  const int row = index & (p.width - 1);
+METAL_FUNC void update_small(const device float* l_buffer, const device float* v_buffer,
+                             device float* out, const constant UpdateSmallArguments& p, uint3 group,
+                             threadgroup float* stage, int index) {
+  const int width = N < kPanel ? N : p.width;
+  const long matrix = batch_index(p.batch, group) * (kUpdateRows / width) + index / width;
+  Window l = open_input(l_buffer, out, p.batch, p.l, matrix);
+  const Window v = as_full(open_window(v_buffer, p.batch, p.v, matrix));
+  const Window m = open_window(out, p.batch, p.m, matrix);
+  const int row = index & (width - 1);
   const int columns = max(v.cols, 1);  // even a V without any makes a copy
   bool failed = false;
   NO_UNROLL
@@ -86,26 +92,6 @@ METAL_FUNC void update_in_panels(Window l, Window v, device float* out, Window m
   if (failed) spoil_row(out, m, row, 0);
 }
 
-template <int K>
-METAL_FUNC void update_in_chunks(Window l, Window v, device float* out, Window m,
-                                 const constant UpdateSmallArguments& p, threadgroup float* stage,
-                                 int index) {
-  if (p.width == 4) update_in_panels<4, K>(l, v, out, m, p, stage, index);
-  if (p.width == 8) update_in_panels<8, K>(l, v, out, m, p, stage, index);
-  if (p.width >= kPanel) update_in_panels<kPanel, K>(l, v, out, m, p, stage, index);
-}
-
-METAL_FUNC void update_small(const device float* l_buffer, const device float* v_buffer,
-                             device float* out, const constant UpdateSmallArguments& p, uint3 group,
-                             threadgroup float* stage, int index) {
-  const long matrix = batch_index(p.batch, group) * (kUpdateRows / p.width) + index / p.width;
-  const Window l = open_input(l_buffer, out, p.batch, p.l, matrix);
-  const Window v = open_window(v_buffer, p.batch, p.v, matrix);
-  const Window m = open_window(out, p.batch, p.m, matrix);
-  if (p.chunk == kNarrowChunk) update_in_chunks<kNarrowChunk>(l, v, out, m, p, stage, index);
-  if (p.chunk == kWideChunk) update_in_chunks<kWideChunk>(l, v, out, m, p, stage, index);
-}
-
 }  // namespace chol
 
-KERNEL(update_small, update_small, kUpdateRows, kUpdateSmallFloats);
+KERNEL(update_small<{4, 8, 16}, {4, 16}>, kUpdateRows, kUpdateSmallFloats);

@@ -23,7 +23,7 @@ struct UpdateWaveArguments {
   View m;
   View work;  // row-major, with a reflector's floats for each row and chunk
   float sign;
-  int chunk;  // 1, 4, 8 or 16 columns
+  int chunk;  // K, its columns
   int wave;
   int first_chunk;  // of those under way
   int chunks;       // under way
@@ -134,10 +134,10 @@ METAL_FUNC void sweep_rows(thread float* v, Window l, device float* out, Window 
 }
 
 template <int K>
-METAL_FUNC void wave_of_chunks(const device float* l_buffer, const device float* v_buffer,
-                               device float* out, device float* work,
-                               const constant UpdateWaveArguments& p, uint3 group,
-                               threadgroup float* stage, int simdgroup, int lane) {
+METAL_FUNC void update_wave(const device float* l_buffer, const device float* v_buffer,
+                            device float* out, device float* work,
+                            const constant UpdateWaveArguments& p, uint3 group,
+                            threadgroup float* stage, int simdgroup, int lane) {
   constexpr int kFloats = reflector_floats(K);
   // The threadgroups with a diagonal tile take the longest, so they come first.
   const long matrix = batch_index(p.batch, group);
@@ -171,15 +171,6 @@ METAL_FUNC void wave_of_chunks(const device float* l_buffer, const device float*
   }
 }
 
-METAL_FUNC void update_wave(const device float* l, const device float* v, device float* m,
-                            device float* work, const constant UpdateWaveArguments& p, uint3 group,
-                            threadgroup float* stage, int simdgroup, int lane) {
-  if (p.chunk == 1) wave_of_chunks<1>(l, v, m, work, p, group, stage, simdgroup, lane);
-  if (p.chunk == 4) wave_of_chunks<4>(l, v, m, work, p, group, stage, simdgroup, lane);
-  if (p.chunk == 8) wave_of_chunks<8>(l, v, m, work, p, group, stage, simdgroup, lane);
-  if (p.chunk == 16) wave_of_chunks<16>(l, v, m, work, p, group, stage, simdgroup, lane);
-}
-
 }  // namespace chol
 
-KERNEL(update_wave, update_wave, kUpdateRows, kUpdateWaveFloats);
+KERNEL(update_wave<{1, 4, 8, 16}>, kUpdateRows, kUpdateWaveFloats);

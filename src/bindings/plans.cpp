@@ -10,9 +10,9 @@
 #include <functional>
 #include <unordered_set>
 
+#include "gpu/metal_source.h"
 #include "gpu/operation.h"
 #include "gpu/settings.h"
-#include "metal_source.h"
 #include "mlx/utils.h"
 #include "plan/routes.h"
 #include "primitives/matrix_primitive.h"
@@ -129,7 +129,7 @@ std::string_view chosen_target() {
 
 // python/mlx_cholesky/_tools/plans.py documents these.
 void define_plans(nb::module_& m) {
-  m.def("metal_source", [] { return std::string_view(kMetalSource); });
+  m.def("metal_source", &metal_source, nb::arg("kernel") = "");
   m.def("all_targets", &all_targets);
   m.def("offered_targets", &offered_targets);
   m.def("chosen_target", &chosen_target);

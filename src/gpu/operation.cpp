@@ -120,6 +120,9 @@ void Operation::gather_batch() {
       views_[i].batch_strides[axes - 1] = stride(i, from_end);
     }
   }
+  if (axes > 1 && batch_.count >> 32) {
+    throw std::length_error("[mlx_cholesky] The batch is too large for a GPU.");
+  }
   if (axes == 0) batch_.shape[axes++] = 1;
 }
 

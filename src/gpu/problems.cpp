@@ -14,10 +14,6 @@ namespace mlx_cholesky::gpu {
 
 namespace {
 
-plan::View scratch_info(Operation& op) {
-  return op.plan().add_scratch("info", op.batch(), 1, 1);
-}
-
 // Rounded down, so that a float exceeds the result just when it exceeds `tol`.
 float tolerance_for(double tol) {
   if (tol < 0) return -1;
@@ -43,7 +39,7 @@ void factor(const mx::array& a, const mx::array& corner, int64_t order, mx::arra
   const int last = l.shape(-1) - 1;
   const chol::Slack slack{last < 0 ? plan::View{} : plan::submatrix(op.input(1), last, last, 1, 1),
                           chol::pivot_slack(order, std::numeric_limits<float>::epsilon())};
-  op.run(plan::Factor{op.batch(), op.input(0), op.output(), info ? op.output(1) : scratch_info(op),
+  op.run(plan::Factor{op.batch(), op.input(0), op.output(), info ? op.output(1) : plan::View{},
                       slack});
 }
 
@@ -52,7 +48,7 @@ void factor_with_jitter(const mx::array& a, const mx::array& jitter, int tries, 
   Operation op({a, jitter}, {&l, &added}, stream);
   if (added.size() == 0) return;
   op.run(plan::JitteredFactor{
-      {op.batch(), op.input(0), op.output(), scratch_info(op)}, op.input(1), tries, op.output(1)});
+      {op.batch(), op.input(0), op.output()}, op.input(1), tries, op.output(1)});
 }
 
 void solve(const mx::array& a, Triangle triangle, bool unit_diagonal, const mx::array& b,

@@ -44,7 +44,8 @@ View Plan::add_scratch(const std::string& name, const Batch& batch, int rows, in
 
 const Kernel& Plan::choose(const std::vector<const Kernel*>& variants, const Choices& choices) {
   for (const Kernel* kernel : variants) {
-    if (kernel->choices == choices) return *kernel;
+    const auto holds = [](int assumed, int given) { return (assumed & ~given) == 0; };
+    if (std::ranges::equal(kernel->choices, choices, holds)) return *kernel;
   }
   throw std::logic_error(std::string("[mlx_cholesky] ") + variants[0]->name + " lacks a variant.");
 }

@@ -7,7 +7,8 @@
 
 namespace mlx_cholesky::plan {
 
-// L L^T = A, from A's lower triangle. `info` has one entry for each matrix, in order.
+// L L^T = A, from A's lower triangle. `info` has one entry for each matrix, in order, or is
+// left out.
 struct Factor {
   Batch batch;
   View a;

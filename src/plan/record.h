@@ -24,7 +24,8 @@ using chol::View;
 template <typename Arguments>
 struct Record;
 
-// The template arguments of an entry point.
+// The template arguments of an entry point: powers of two, or layouts. A dispatch takes the first
+// entry point whose bits are all among those that `variant` gives.
 using Choices = std::array<int, 6>;
 
 struct Variant {

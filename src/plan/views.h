@@ -42,7 +42,7 @@ inline View upper(View view) {
 }
 
 inline bool is_full(const View& view) {
-  return view.below && view.above;
+  return view.rows == 0 || (view.below && view.above);
 }
 
 // Without the limit of a triangle that none of its entries lies beyond.

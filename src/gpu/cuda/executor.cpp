@@ -54,7 +54,9 @@ std::vector<plan::Tuning> tunings(mx::Stream stream) {
   for (const plan::Target target : card.targets()) {
     plan::Tuning& tuning = offered.emplace_back(plan::tuning_for(target));
     tuning.multiprocessors = card.multiprocessors();
+    tuning.fused_groups = card.multiprocessors();
     tuning.left_looking_groups = tuning.update_groups = 4 * card.multiprocessors();
+    tuning.least_batch = 4 * card.multiprocessors();
     if (!card.starts_early(target)) tuning.overlap_percent = 0;
   }
   return offered;

@@ -14,12 +14,9 @@ namespace {
 // of a large matrix want registers, and those for batches want many threads.
 constexpr int resident_threads(std::string_view name) {
   constexpr std::pair<std::string_view, int> kUnusual[] = {
-      {"cholesky_small", 1024},      {"cholesky_solve_small", 1024},
-      {"cholesky_potf2", 768},       {"cholesky_solve_medium", 640},
-      {"cholesky_medium", 512},      {"cholesky_gemm_small", 512},
-      {"cholesky_update_wave", 512}, {"cholesky_pivoted_column", 512},
-      {"cholesky_trsm_small", 768},  {"cholesky_trsv", 224},
-      {"cholesky_gemm", 256},        {"cholesky_trsm_narrow", 192},
+      {"small", 1024},    {"solve_small", 1024}, {"potf2", 768},       {"solve_medium", 640},
+      {"medium", 640},    {"gemm_small", 512},   {"update_wave", 512}, {"pivoted_column", 512},
+      {"trsm_wide", 512}, {"trsv", 256},         {"gemm", 256},        {"trsm_narrow", 256},
   };
   for (const auto& [kernel, threads] : kUnusual) {
     if (kernel == name) return threads;
@@ -42,7 +39,7 @@ constexpr size_t count_buffers(void (*)(Parameters...)) {
   return sizeof...(Parameters) - 4;
 }
 
-#define PORTABLE_KERNEL(name, Arguments, threads)                                               \
+#define PORTABLE_KERNEL(name, function, Arguments, threads)                                     \
   template <size_t... Index>                                                                    \
   __device__ __forceinline__ void call_##name(const Launch<Arguments>& launch,                  \
                                               std::index_sequence<Index...>) {                  \
@@ -50,7 +47,7 @@ constexpr size_t count_buffers(void (*)(Parameters...)) {
            lane_index());                                                                       \
   }                                                                                             \
   constexpr size_t kBuffersOf_##name = count_buffers(static_cast<decltype(&::name)>(nullptr));  \
-  __global__ void __launch_bounds__(threads, resident_threads(#name) / (threads))               \
+  __global__ void __launch_bounds__(threads, resident_threads(#function) / (threads))           \
       name(const __grid_constant__ Launch<Arguments> launch) {                                  \
     await_previous_launch();                                                                    \
     call_##name(launch, std::make_index_sequence<kBuffersOf_##name>{});                         \

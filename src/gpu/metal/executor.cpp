@@ -7,16 +7,17 @@
 #include <string>
 
 #include "common/allocate.h"
-#include "metal_source.h"
+#include "gpu/metal_source.h"
 #include "mlx/backend/metal/device.h"
 
 namespace mlx_cholesky::executor {
 
 namespace {
 
-// MLX compiles the library, and builds each pipeline, on first use and keeps them.
+// MLX compiles a library, and builds its pipeline, on first use and keeps them. Each kernel has its
+// own, so a call waits only for those that it runs, and one that fails to compile spares the rest.
 MTL::ComputePipelineState* pipeline(mx::metal::Device& device, const plan::Kernel& kernel) {
-  auto* library = device.get_library("mlx_cholesky", [] { return std::string(kMetalSource); });
+  auto* library = device.get_library(kernel.name, [&] { return metal_source(kernel.name); });
   auto* state = device.get_kernel(kernel.name, library);
   const auto lanes = static_cast<int>(state->threadExecutionWidth());
   const auto threads = static_cast<int>(state->maxTotalThreadsPerThreadgroup());

@@ -12,12 +12,64 @@ namespace mlx_cholesky::plan {
 
 namespace {
 
-// Up to a tile, one kernel does everything.
+// Beyond this, a matrix's blocks no longer stay in the cache between their uses.
+constexpr int kLargestWhole = 4 * kTile;
+
+// One kernel does everything up to a tile, and for larger matrices if they are many enough to fill
+// the GPU with a simdgroup each.
+bool is_taken_whole(const Plan& plan, const Factor& f) {
+  const Tuning& tuning = plan.tuning();
+  return f.l.rows <= kTile || (f.l.rows <= kLargestWhole && f.batch.count >= tuning.least_batch &&
+                               route_of(tuning.target).factor == nullptr);
+}
+
 void factor_whole(Plan& plan, const Factor& f, const Outcome& outcome) {
-  if (f.l.rows <= kBlock) {
-    plan.add(SmallArguments{f.batch, lower(f.a), lower(f.l), outcome, lanes_for(f.l.rows)});
-  } else {
-    plan.add(MediumArguments{f.batch, lower(f.a), lower(f.l), outcome});
+  if (f.l.rows <= kBlock) return plan.add(SmallArguments{f.batch, f.a, f.l, outcome});
+  plan.add(MediumArguments{f.batch, f.a, f.l, outcome});
+}
+
+// The columns [left, right) from row `top` down.
+struct Columns {
+  View a;
+  View l;
+
+  // Once L's columns before `k` have been taken off.
+  View rest(int k, int top, int left, int right) const {
+    return submatrix(k == 0 ? a : l, top, left, l.rows - top, right - left);
+  }
+  View result(int top, int left, int right) const { return rest(l.rows, top, left, right); }
+};
+
+// Two dispatches for each tile of columns in [strip, edge).
+void factor_strip(Plan& plan, const FactorTry& problem, const Columns& c, int strip, int edge,
+                  bool looks_left) {
+  const auto& [f, whole] = problem;
+  const int n = whole.order;
+  plan.add(Potf2Arguments{f.batch, whole, c.rest(strip, strip, strip, edge),
+                          c.result(strip, strip, edge)});
+  for (int k = strip, next = k + kTile; k < edge && next < n; k = next, next += kTile) {
+    plan.add(TrsmArguments{f.batch, whole, c.result(k, k, next), c.rest(k, next, k, next),
+                           c.result(next, k, next)});
+    if (next >= edge) break;
+    // The strip so far updates the next tile of columns, or the last tile updates all the rest.
+    // Either also factors the diagonal tile at `next`.
+    const int from = looks_left ? strip : k, to = looks_left ? std::min(next + kTile, n) : edge;
+    plan.add(SyrkArguments{f.batch, whole, c.result(next, from, next), c.rest(from, next, next, to),
+                           c.result(next, next, to)});
+  }
+}
+
+// One dispatch for each. Every strip from column `first` on is taken this way.
+void factor_strip_fused(Plan& plan, const FactorTry& problem, const Columns& c, int strip, int edge,
+                        int first) {
+  const auto& [f, whole] = problem;
+  for (int k = strip; k < edge; k += kTile) {
+    const View diagonals = c.rest(k, k, k, edge), l = c.result(k, k, edge);
+    if (l.rows <= kTile) return plan.add(Potf2Arguments{f.batch, whole, diagonals, l});
+    const int from = std::max(strip, k - kTile), late = std::max(first, k - kTile);
+    plan.add(FusedStepArguments{f.batch, whole, c.result(k, from, k),
+                                c.rest(from, k, k, k == strip ? k + kTile : edge), diagonals, l,
+                                c.rest(late, late, late, k), c.result(late, late, k)});
   }
 }
 
@@ -25,55 +77,46 @@ void factor_whole(Plan& plan, const Factor& f, const Outcome& outcome) {
 
 void portable::factor(Plan& plan, const FactorTry& problem) {
   const auto& [f, whole] = problem;
+  const Tuning& tuning = plan.tuning();
   const int n = whole.order;
-  const View a = lower(f.a), l = lower(f.l);
-  // The columns [left, right) from row `top` down, once L's columns before `k` have been taken off.
-  auto rest = [&](int k, int top, int left, int right) {
-    return submatrix(k == 0 ? a : l, top, left, n - top, right - left);
-  };
-  auto result = [&](int top, int left, int right) { return rest(n, top, left, right); };
-
-  for (int strip = 0; strip < n; strip += plan.tuning().strip) {
-    const int edge = std::min(strip + plan.tuning().strip, n);
-    const bool looks_left =
-        ceil_div(n - strip, kTile) * f.batch.count >= plan.tuning().left_looking_groups;
-    plan.add(Potf2Arguments{f.batch, whole, rest(strip, strip, strip, edge),
-                            result(strip, strip, edge)});
-    for (int k = strip, next = k + kTile; k < edge && next < n; k = next, next += kTile) {
-      plan.add(TrsmArguments{.batch = f.batch,
-                             .l = submatrix(l, k, k, kTile, kTile),
-                             .b = rest(k, next, k, next),
-                             .x = result(next, k, next),
-                             .info = whole.retry ? f.info : View{},
-                             .retry = whole.retry});
-      if (next >= edge) break;
-      // The strip so far updates the next tile of columns, or the last tile updates all the rest.
-      // Either also factors the diagonal tile at `next`.
-      const int from = looks_left ? strip : k, to = looks_left ? std::min(next + kTile, n) : edge;
-      plan.add(SyrkArguments{f.batch, whole, result(next, from, next), rest(from, next, next, to),
-                             result(next, next, to)});
+  const Columns c{lower(f.a), lower(f.l)};
+  int first_fused = n;
+  for (int strip = 0; strip < n; strip += tuning.strip) {
+    const int edge = std::min(strip + tuning.strip, n);
+    const int64_t groups = ceil_div(n - strip, kTile) * f.batch.count;
+    if (groups <= tuning.fused_groups) {
+      first_fused = std::min(first_fused, strip);
+      factor_strip_fused(plan, problem, c, strip, edge, first_fused);
+    } else {
+      factor_strip(plan, problem, c, strip, edge, groups >= tuning.left_looking_groups);
     }
     if (edge < n) {
-      plan.add(TrailingArguments{f.batch, whole, result(edge, strip, edge),
-                                 rest(strip, edge, edge, n), result(edge, edge, n)});
+      plan.add(TrailingArguments{f.batch, whole, c.result(edge, strip, edge),
+                                 c.rest(strip, edge, edge, n), c.result(edge, edge, n)});
     }
   }
-  if (!whole.retry) plan.add(FixupArguments{f.batch, l});
+  if (!whole.retry) plan.add(FixupArguments{f.batch, c.l});
 }
 
-void schedule(Plan& plan, const Factor& f) {
-  const int n = f.l.rows;
-  if (n <= kTile) return factor_whole(plan, f, {.slack = f.slack, .buffer = f.info.buffer});
-  schedule(plan, FactorTry{f, {.slack = f.slack, .order = n, .info = f.info.buffer}});
+void schedule(Plan& plan, const Factor& problem) {
+  Factor f = problem;
+  const bool is_unwanted = f.info.rows == 0;
+  if (is_taken_whole(plan, f)) {
+    return factor_whole(plan, f,
+                        {f.slack, {}, 0, (is_unwanted ? f.l : f.info).buffer, is_unwanted});
+  }
+  if (is_unwanted) f.info = plan.add_scratch("info", f.batch, 1, 1);
+  schedule(plan, FactorTry{f, {.slack = f.slack, .order = f.l.rows, .info = f.info.buffer}});
 }
 
 // Every try is dispatched, since the host cannot know which are needed. A retry's threadgroups end
 // at once where their matrix has already succeeded.
 void schedule(Plan& plan, const JitteredFactor& problem) {
-  const Factor& f = problem.factor;
-  if (f.l.rows <= kTile) {
+  Factor f = problem.factor;
+  if (is_taken_whole(plan, f)) {
     return factor_whole(plan, f, {{}, problem.jitter, problem.tries, problem.added.buffer});
   }
+  f.info = plan.add_scratch("info", f.batch, 1, 1);
   for (int index = 0; index <= problem.tries; ++index) {
     const bool retry = index > 0;
     schedule(plan, FactorTry{{f.batch, retry ? f.l : f.a, f.l, f.info},

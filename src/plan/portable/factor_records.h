@@ -10,9 +10,11 @@ struct Record<SmallArguments> {
   static Bindings bindings(auto& p) {
     return {{&p.a, &p.outcome.slack.entry, &p.outcome.jitter}, {p.l.buffer, p.outcome.buffer}};
   }
-  static Grid grid(const auto& p) { return shared_simdgroups(p.batch, p.width); }
+  static int width(const auto& p) { return lanes_for(p.l.rows); }
+  static Choices variant(const auto& p) { return {width(p), layout_of_input(p.a, p.l, width(p))}; }
+  static Grid grid(const auto& p) { return shared_simdgroups(p.batch, width(p)); }
   static int64_t multiply_adds(const auto& p) {
-    return seated_lanes(p.batch, p.width) * factor_block_work(p.l.rows);
+    return seated_lanes(p.batch, width(p)) * factor_block_work(p.l.rows);
   }
 };
 
@@ -21,12 +23,17 @@ struct Record<MediumArguments> {
   static Bindings bindings(auto& p) {
     return {{&p.a, &p.outcome.slack.entry, &p.outcome.jitter}, {p.l.buffer, p.outcome.buffer}};
   }
+  static Choices variant(const auto& p) { return {layout_of_input(p.a, p.l, kBlock)}; }
   static Grid grid(const auto& p) { return shared_simdgroups(p.batch, kLanes); }
   static int64_t multiply_adds(const auto& p) {
-    const int64_t lead = p.l.rows - kBlock;
-    return p.batch.count * kLanes *
-           (factor_block_work(lead) + substitute_row_work(lead) + ceil_div(lead, 4) * 4 * kBlock +
-            factor_block_work(kBlock));
+    const int lead = (p.l.rows - 1) % kBlock + 1;
+    int64_t work = factor_block_work(lead);
+    for (int left = lead; left < p.l.rows; left += kBlock) {
+      const int64_t blocks = (p.l.rows - left) / kBlock;  // from the diagonal down
+      work += blocks * ceil_div(left, 8) * 8 * kBlock + substitute_row_work(lead) +
+              (blocks - 1) * substitute_row_work(kBlock) + factor_block_work(kBlock);
+    }
+    return p.batch.count * kLanes * work;
   }
 };
 
@@ -35,6 +42,7 @@ struct Record<Potf2Arguments> {
   static Bindings bindings(auto& p) {
     return {{&p.a, &p.factoring.slack.entry}, {p.l.buffer, p.factoring.info}};
   }
+  static Choices variant(const auto& p) { return {layout_of_input(p.a, p.l)}; }
   static Grid grid(const auto& p) { return {1, p.batch.count}; }
   static int64_t multiply_adds(const auto& p) {
     return p.batch.count * diagonal_tile_work(p.l.rows);
@@ -43,7 +51,8 @@ struct Record<Potf2Arguments> {
 
 template <>
 struct Record<TrsmArguments> {
-  static Bindings bindings(auto& p) { return {{&p.l, &p.b, &p.info}, {p.x.buffer}}; }
+  static Bindings bindings(auto& p) { return {{&p.b}, {p.x.buffer, p.factoring.info}}; }
+  static Choices variant(const auto& p) { return {layout_of_input(p.b, p.x)}; }
   static Grid grid(const auto& p) { return {ceil_div(p.x.rows, kTile), p.batch.count}; }
   static int64_t multiply_adds(const auto& p) {
     return p.batch.count * grid(p).groups * kTile * (2 * substitute_row_work(kBlock) + kBlockArea);
@@ -55,6 +64,7 @@ struct Record<SyrkArguments> {
   static Bindings bindings(auto& p) {
     return {{&p.l10, &p.a11, &p.factoring.slack.entry}, {p.l11.buffer, p.factoring.info}};
   }
+  static Choices variant(const auto& p) { return {layout_of_input(p.a11, p.l11)}; }
   static Grid grid(const auto& p) { return {lower_tiles(p.l11), p.batch.count}; }
   static int64_t multiply_adds(const auto& p) {
     return p.batch.count *
@@ -63,8 +73,28 @@ struct Record<SyrkArguments> {
 };
 
 template <>
+struct Record<FusedStepArguments> {
+  static Bindings bindings(auto& p) {
+    return {{&p.tiles, &p.diagonals, &p.late_d}, {p.l.buffer, p.factoring.info}};
+  }
+  static Choices variant(const auto& p) {
+    return {layout_of_input(p.tiles, p.l) & layout_of(p.diagonals) & layout_of(p.late_d)};
+  }
+  static Grid grid(const auto& p) { return {lower_tiles(p.tiles), p.batch.count}; }
+  static int64_t multiply_adds(const auto& p) {
+    const int64_t products =
+        (lower_tiles(p.tiles) - ceil_div(p.tiles.cols, kTile)) * p.previous.cols +
+        (ceil_div(p.l.cols, kTile) - 1) * kTile;
+    const int64_t solves = ceil_div(p.l.rows, kTile) - (p.late_d.cols > 0 ? 0 : 1);
+    const int64_t each = 7 * factor_columns_work(kBlock) + 3 * kBlockArea + 4;
+    return p.batch.count * (products * kTileArea + solves * kLanes * each);
+  }
+};
+
+template <>
 struct Record<TrailingArguments> {
   static Bindings bindings(auto& p) { return {{&p.a22}, {p.l22.buffer, p.factoring.info}}; }
+  static Choices variant(const auto& p) { return {layout_of_input(p.a22, p.l22)}; }
   static Grid grid(const auto& p) { return {lower_tiles(p.l22), p.batch.count}; }
   static int64_t multiply_adds(const auto& p) {
     return p.batch.count * lower_tiles(p.l22) * kTileArea * p.l21.cols;
@@ -74,6 +104,7 @@ struct Record<TrailingArguments> {
 template <>
 struct Record<FixupArguments> {
   static Bindings bindings(auto& p) { return {{}, {p.l.buffer}}; }
+  static Choices variant(const auto& p) { return {layout_of(p.l) | kRows}; }
   static Grid grid(const auto& p) { return {lower_tiles(p.l) - 1, p.batch.count}; }
 };
 

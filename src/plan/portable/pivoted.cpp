@@ -55,9 +55,8 @@ void pivot_by_columns(Plan& plan, const Pivoted& p) {
 
 void schedule(Plan& plan, const Pivoted& p) {
   if (p.f.rows > kPivotedSmallThreads) return pivot_by_columns(plan, p);
-  const int width = lanes_for(p.f.rows);
-  plan.add(PivotedSmallArguments{p.batch, lower(p.a), p.f, p.pivots.buffer, p.rank.buffer,
-                                 p.tolerance, width});
+  plan.add(
+      PivotedSmallArguments{p.batch, lower(p.a), p.f, p.pivots.buffer, p.rank.buffer, p.tolerance});
 }
 
 }  // namespace mlx_cholesky::plan

@@ -28,14 +28,16 @@ struct Record<PivotedFinishArguments> {
 template <>
 struct Record<PivotedSmallArguments> {
   static Bindings bindings(auto& p) { return {{&p.a}, {p.f.buffer, p.pivots, p.rank}}; }
+  static int width(const auto& p) { return lanes_for(p.f.rows); }
+  static Choices variant(const auto& p) { return {width(p)}; }
   static Grid grid(const auto& p) {
-    return {1, ceil_div(p.batch.count, kPivotedSmallThreads / p.width)};
+    return {1, ceil_div(p.batch.count, kPivotedSmallThreads / width(p))};
   }
 
   // If every column finds a pivot.
   static int64_t multiply_adds(const auto& p) {
-    const int run = std::min<int>(p.width, kPivotRun);
-    const int64_t lanes = ceil_div(p.batch.count * p.width, kLanes) * kLanes;
+    const int run = std::min<int>(width(p), kPivotRun);
+    const int64_t lanes = ceil_div(p.batch.count * width(p), kLanes) * kLanes;
     int64_t work = 0;
     for (int column = 0; column < p.f.cols; ++column) {
       work += lanes * ceil_div(column, run) * run + 3 * p.batch.count * (p.f.rows - column);

@@ -54,7 +54,7 @@ void portable::multiply(Plan& plan, const Product& p) {
   // Partial sums this deep take at most a quarter of the larger operand's memory.
   const int64_t depth = kDotsDepth * ceil_div(4L * std::min(p.c.rows, p.c.cols), kDotsDepth);
   if (side <= kBlock) {
-    plan.add(GemmSmallArguments{p.batch, p.a, p.b, p.s, p.c, p.sign, lanes_for(side), p.mirrored});
+    plan.add(GemmSmallArguments{p.batch, p.a, p.b, p.s, p.c, p.sign, p.mirrored});
   } else if (p.a.cols > depth) {
     multiply_split_k(plan, p, static_cast<int>(depth));
   } else {

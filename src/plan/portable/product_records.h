@@ -8,6 +8,14 @@ namespace mlx_cholesky::plan {
 template <>
 struct Record<GemmArguments> {
   static Bindings bindings(auto& p) { return {{&p.a, &p.b, &p.s}, {p.c.buffer}}; }
+  static Choices variant(const auto& p) {
+    const bool is_whole = is_full(p.a) && is_full(p.b) && is_full(p.s) && is_full(p.c) &&
+                          !p.mirrored &&
+                          (layout_of(p.s) & layout_of(p.c) & kWholeRows) == kWholeRows;
+    const int allowed = is_whole ? ~0 : ~kWhole;
+    return {layout_of(p.a, kTile, kStepDepth) & allowed,
+            layout_of(p.b, kTile, kStepDepth) & allowed};
+  }
   static Grid grid(const auto& p) {
     const int64_t partials = p.split_depth > 0 ? ceil_div(p.a.cols, p.split_depth) : 1;
     return {ceil_div(p.c.rows, kTile) * ceil_div(p.c.cols, kTile) * partials, p.batch.count};
@@ -20,9 +28,11 @@ struct Record<GemmArguments> {
 template <>
 struct Record<GemmSmallArguments> {
   static Bindings bindings(auto& p) { return {{&p.a, &p.b, &p.s}, {p.c.buffer}}; }
-  static Grid grid(const auto& p) { return shared_simdgroups(p.batch, p.width); }
+  static int width(const auto& p) { return lanes_for(std::max({p.c.rows, p.c.cols, p.a.cols})); }
+  static Choices variant(const auto& p) { return {width(p)}; }
+  static Grid grid(const auto& p) { return shared_simdgroups(p.batch, width(p)); }
   static int64_t multiply_adds(const auto& p) {
-    return seated_lanes(p.batch, p.width) * p.width * p.width;
+    return seated_lanes(p.batch, width(p)) * width(p) * width(p);
   }
 };
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 
 #include "kernel_arguments.h"
 #include "plan/problems.h"
@@ -13,6 +14,28 @@ namespace mlx_cholesky::plan {
 // The lanes that a small matrix takes.
 inline int lanes_for(int side) {
   return static_cast<int>(std::bit_ceil<unsigned>(std::max(4, side)));
+}
+
+// Every promise that holds for a view, when it is taken in tiles of `rows` x `cols`.
+inline int layout_of(const View& view, int rows = kTile, int cols = kTile) {
+  if (view.rows <= 0 || view.cols <= 0) return ~0;
+  const auto bits = [](int size, long along, long across, int forwards, int backwards) {
+    if (std::abs(across) >= 1 << 24) return 0;
+    return along == 1 || size == 1 ? forwards : along == -1 ? backwards : 0;
+  };
+  long starts = view.offset | (view.col_stride == 1 ? view.row_stride : view.col_stride);
+  for (const long stride : view.batch_strides) starts |= stride;
+  const bool is_whole =
+      view.is_aligned && starts % 4 == 0 && view.rows % rows == 0 && view.cols % cols == 0;
+  const int by_rows = bits(view.cols, view.col_stride, view.row_stride, kRows, kReversedRows);
+  const int by_columns =
+      bits(view.rows, view.row_stride, view.col_stride, kColumns, kReversedColumns);
+  return by_rows | by_columns | (is_whole ? kWhole : 0);
+}
+
+// For a kernel that takes its variant from its input, and whose results are row-major.
+inline int layout_of_input(const View& input, const View& result, int tile = kTile) {
+  return layout_of(input, tile, tile) & (layout_of(result, tile, tile) | ~kWhole);
 }
 
 // For kernels that give each matrix `width` lanes.
@@ -43,6 +66,16 @@ constexpr int64_t solve_vector_work(int64_t rows, int width) {
 inline constexpr int64_t kBlockArea = kBlock * kBlock;
 inline constexpr int64_t kTileArea = kTile * kTile;
 
+// The variant of metal/solve/columns.h for a triangle, and a thread's multiply-adds in it.
+constexpr int column_rows(int rows) {
+  return rows <= 8 ? 8 : rows <= kBlock ? int{kBlock} : int{kTile};
+}
+
+constexpr int64_t column_work(int rows) {
+  const int rest = std::max(rows - kBlock, 0);
+  return substitute_row_work(rows) + ceil_div(rest, 8) * 8 * kBlock + substitute_row_work(rest);
+}
+
 // In a tile, each lane also factors every 4 x 4 corner.
 constexpr int64_t factor_columns_work(int64_t cols) {
   return substitute_row_work(cols) + 10 * ceil_div(std::min<int64_t>(cols, kBlock), 4);
@@ -52,12 +85,6 @@ constexpr int64_t diagonal_tile_work(int rows) {
   const int64_t second =
       factor_columns_work(kBlock) + kBlockArea + factor_columns_work(rows - kBlock) + 2;
   return kLanes * (factor_columns_work(rows) + 2 + (rows > kBlock ? second : 0));
-}
-
-// The blocks of L that a step of a solve multiplies by, when it solves `solved` more rows.
-constexpr int64_t multiplied_blocks(int64_t known, int64_t solved, int64_t rows) {
-  const int64_t diagonal = ceil_div(solved, kBlock);
-  return ceil_div(rows, kBlock) * (known / kBlock) + diagonal * (diagonal - 1) / 2;
 }
 
 }  // namespace mlx_cholesky::plan

@@ -4,7 +4,6 @@
 #include <bit>
 #include <limits>
 
-#include "plan/portable/factor_records.h"
 #include "plan/portable/solve_records.h"
 #include "plan/routes.h"
 
@@ -13,7 +12,7 @@ namespace mlx_cholesky::plan {
 namespace {
 
 // With no more columns than this in the whole batch, tiles of them could not fill a GPU.
-constexpr int kFewColumns = 128;
+constexpr int kFewColumns = 256;
 
 // Rows [top, bottom) of X or B, without the columns that a triangular X has as zeros by `reach`.
 // Rows of B are read where they are first touched, and live in X from then on.
@@ -24,7 +23,7 @@ View rows(const Substitution& s, const View& view, int top, int bottom, int reac
 // Each dispatch takes the rows that the last one solved off all the others, and solves some more.
 template <typename Arguments>
 void substitute_rows(Plan& plan, const Substitution& s, Arguments arguments) {
-  const int n = s.l.rows, step = kVariants<Arguments>[0].threads;
+  const int n = s.l.rows, step = kSweepRows;
   arguments.batch = s.batch;
   arguments.unit_diagonal = s.unit_diagonal;
   for (int known = 0, top = 0; top < n; known = top, top += step) {
@@ -53,12 +52,7 @@ void substitute_tiles(Plan& plan, const Substitution& s, int top, int bottom) {
   const View l = submatrix(s.l, top, top, bottom - top, bottom - top);
   const View b = rows(s, top == 0 ? s.b : s.x, top, bottom, bottom),
              x = rows(s, s.x, top, bottom, bottom);
-  if (l.rows <= kBlock) return plan.add(TrsmSmallArguments{s.batch, l, b, x, s.unit_diagonal});
-  plan.add(TrsmArguments{.batch = s.batch,
-                         .l = l,
-                         .b = transposed(b),
-                         .x = transposed(x),
-                         .unit_diagonal = s.unit_diagonal});
+  plan.add(TrsmWideArguments{s.batch, l, b, x, s.unit_diagonal});
 }
 
 // A batch of vectors against one matrix is one system with many columns, which reads L far less.
@@ -82,14 +76,13 @@ void portable::solve(Plan& plan, const Substitution& s) {
   const int n = s.x.rows, columns = s.x.cols;
   const bool is_narrow = columns <= kBlock || s.batch.count * columns <= kFewColumns;
   if (n <= kBlock && columns <= kBlock) {
-    plan.add(SolveSmallArguments{s.batch, s.l, s.b, s.x, lanes_for(n), s.unit_diagonal});
+    plan.add(SolveSmallArguments{s.batch, s.l, s.b, s.x, s.unit_diagonal});
   } else if (n <= kTile && columns <= kMediumColumns) {
     plan.add(SolveMediumArguments{s.batch, s.l, s.b, s.x, s.unit_diagonal});
   } else if (columns == 1) {
     substitute_rows(plan, s, TrsvArguments{});
   } else if (n > kTile && is_narrow && s.x.above) {
-    const int width = lanes_for(std::clamp<int>(columns, 8, kBlock));
-    substitute_rows(plan, s, TrsmNarrowArguments{.width = width});
+    substitute_rows(plan, s, TrsmNarrowArguments{});
   } else {
     substitute_tiles(plan, s, 0, s.x.rows);
   }

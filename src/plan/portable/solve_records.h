@@ -8,9 +8,11 @@ namespace mlx_cholesky::plan {
 template <>
 struct Record<SolveSmallArguments> {
   static Bindings bindings(auto& p) { return {{&p.l, &p.b}, {p.x.buffer}}; }
-  static Grid grid(const auto& p) { return shared_simdgroups(p.batch, p.width); }
+  static int width(const auto& p) { return lanes_for(p.l.rows); }
+  static Choices variant(const auto& p) { return {width(p), layout_of(p.l, width(p), width(p))}; }
+  static Grid grid(const auto& p) { return shared_simdgroups(p.batch, width(p)); }
   static int64_t multiply_adds(const auto& p) {
-    return seated_lanes(p.batch, p.width) * p.x.cols * solve_vector_work(p.x.rows, p.width);
+    return seated_lanes(p.batch, width(p)) * p.x.cols * solve_vector_work(p.x.rows, width(p));
   }
 };
 
@@ -27,39 +29,38 @@ struct Record<SolveMediumArguments> {
 };
 
 template <>
-struct Record<TrsmSmallArguments> {
+struct Record<TrsmWideArguments> {
   static Bindings bindings(auto& p) { return {{&p.l, &p.b}, {p.x.buffer}}; }
+  static Choices variant(const auto& p) { return {column_rows(p.l.rows)}; }
   static Grid grid(const auto& p) { return {ceil_div(p.x.cols, kTileThreads), p.batch.count}; }
   static int64_t multiply_adds(const auto& p) {
-    return p.batch.count * ceil_div(p.x.cols, kLanes) * kLanes * substitute_row_work(p.l.rows);
+    return p.batch.count * ceil_div(p.x.cols, kLanes) * kLanes * column_work(p.l.rows);
   }
 };
 
-template <>
-struct Record<TrsvArguments> {
+// For the kernels of metal/solve/sweep.h, whose threadgroups take `kWidth` columns.
+template <int kWidth>
+struct SweepRecord {
   static Bindings bindings(auto& p) { return {{&p.l, &p.b1}, {p.x1.buffer}}; }
-  static Grid grid(const auto& p) { return {ceil_div(p.x1.rows, kVectorThreads), p.batch.count}; }
-  static int64_t multiply_adds(const auto& p) {
-    const int64_t solved = p.l.cols - p.x0.rows;
-    return p.batch.count * (multiplied_blocks(p.x0.rows, solved, p.x1.rows) * kBlockArea +
-                            ceil_div(solved, kBlock) * kLanes * solve_vector_work(kBlock, kBlock));
-  }
-};
-
-template <>
-struct Record<TrsmNarrowArguments> {
-  static Bindings bindings(auto& p) { return {{&p.l, &p.b1}, {p.x1.buffer}}; }
+  static Choices variant(const auto& p) { return {layout_of(p.l)}; }
   static Grid grid(const auto& p) {
-    return {ceil_div(p.x1.rows, kNarrowThreads) * ceil_div(p.x1.cols, p.width), p.batch.count};
+    return {ceil_div(p.x1.rows, kSweepRows) * ceil_div(p.x1.cols, kWidth), p.batch.count};
   }
   static int64_t multiply_adds(const auto& p) {
-    const int64_t solved = p.l.cols - p.x0.rows;
-    const int64_t diagonal =
-        solved / kBlock * substitute_row_work(kBlock) + substitute_row_work(solved % kBlock);
-    return p.batch.count * ceil_div(p.x1.cols, p.width) *
-           (multiplied_blocks(p.x0.rows, solved, p.x1.rows) * kBlockArea * p.width +
-            diagonal * kLanes);
+    const int64_t solved = ceil_div(p.l.cols - p.x0.rows, kBlock);
+    const int64_t blocks =
+        ceil_div(p.x1.rows, kBlock) * (p.x0.rows / kBlock) + solved * (solved - 1) / 2;
+    const int64_t diagonal = kWidth == 1 ? kLanes * solve_vector_work(kBlock, kBlock)
+                                         : kWidth * substitute_row_work(kBlock);
+    return p.batch.count * ceil_div(p.x1.cols, kWidth) *
+           (blocks * kBlockArea * kWidth + solved * diagonal);
   }
 };
+
+template <>
+struct Record<TrsvArguments> : SweepRecord<1> {};
+
+template <>
+struct Record<TrsmNarrowArguments> : SweepRecord<kNarrowColumns> {};
 
 }  // namespace mlx_cholesky::plan

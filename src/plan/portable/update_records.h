@@ -21,6 +21,7 @@ constexpr int64_t make_reflector_work(int chunk) {
 template <>
 struct Record<UpdateSmallArguments> {
   static Bindings bindings(auto& p) { return {{&p.l, &p.v}, {p.m.buffer}}; }
+  static Choices variant(const auto& p) { return {std::min<int>(p.width, kPanel), p.chunk}; }
   static Grid grid(const auto& p) { return {1, ceil_div(p.batch.count, kUpdateRows / p.width)}; }
   static int64_t multiply_adds(const auto& p) {
     const int64_t seats = grid(p).layers * (kUpdateRows / p.width);
@@ -33,6 +34,7 @@ struct Record<UpdateSmallArguments> {
 template <>
 struct Record<UpdateWaveArguments> {
   static Bindings bindings(auto& p) { return {{&p.l, &p.v}, {p.m.buffer, p.work.buffer}}; }
+  static Choices variant(const auto& p) { return {p.chunk}; }
 
   // From a chunk's diagonal tile down.
   static int rows_left(const auto& p, int chunk) {

@@ -23,9 +23,9 @@ def test_a_removed_threadgroup_barrier_is_caught(program):
     report = factor(program("no_barrier"))
     # The read that no longer waits runs either after the write or before it.
     assert re.match(r"\[emulator\] (race within a threadgroup|uninitialised read).*'stage'", report)
-    assert "kernel cholesky_potf2, threadgroup (0, 0, 0), thread " in report
+    assert "kernel cholesky_potf2_rows, threadgroup (0, 0, 0), thread " in report
 
 
 def test_a_buffer_that_is_not_rebound_is_caught(program):
     report = factor(program("not_rebound"))
-    assert "('out') was not bound for this dispatch: kernel cholesky_trsm" in report
+    assert "('l') was not bound for this dispatch: kernel cholesky_potf2" in report

@@ -17,13 +17,13 @@ def replace_first(pattern: str, replacement: str, text: str) -> str:
 
 
 def main(mlx_include: str, copies: Path) -> None:
-    source = kernels.source(Path(mlx_include))
-    barrier = r"(void factor_tile\(.*?)threadgroup_barrier\([^;]*;"
-    for name, text in {
-        "intact": source,
-        "no_barrier": replace_first(barrier, r"\1", source),
-    }.items():
-        kernels.write_all(text, copies / name)
+    def without_barrier(piece: str) -> str:
+        barrier = r"(void factor_tile\(.*?)threadgroup_barrier\([^;]*;"
+        return replace_first(barrier, r"\1", piece) if "void factor_tile" in piece else piece
+
+    for name, edit in {"intact": str, "no_barrier": without_barrier}.items():
+        kernels.write_all(Path(mlx_include), copies / name, edit)
+        text = (copies / name / "kernels.metal").read_text()
         kernels.write_if_changed(copies / name / f"{name}.metal", text)
 
     # Metal keeps a binding from one dispatch to the next, so this looks like a harmless saving.

@@ -1,8 +1,11 @@
-// The stand-in for MLX's Metal device. Its one library was compiled when the emulator was built.
+// The stand-in for MLX's Metal device. All kernels were compiled when the emulator was built.
 #include "mlx/backend/metal/device.h"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
+#include <set>
+#include <sstream>
 #include <stdexcept>
 
 #include "runtime/encoder.h"
@@ -24,17 +27,33 @@ namespace {
 
 std::mutex cache_mutex;
 std::map<std::string, MTL::Library> libraries;
+std::map<const MTL::Library*, std::string> sources;
 std::map<std::pair<MTL::Library*, std::string>, MTL::ComputePipelineState> pipelines;
+
+// Whether the emulator compiled each line of a text.
+bool was_compiled(const std::string& text) {
+  const auto lines_of = [](const std::string& whole) {
+    std::set<std::string> lines;
+    std::istringstream stream(whole);
+    for (std::string line; std::getline(stream, line);) lines.insert(line);
+    return lines;
+  };
+  static const auto compiled = lines_of(emulator::kLibrary.source);
+  return std::ranges::includes(compiled, lines_of(text));
+}
 
 }  // namespace
 
 MTL::Library* Device::get_library(const std::string& name,
                                   const std::function<std::string(void)>& builder) {
   const std::lock_guard lock(cache_mutex);
-  if (!libraries.contains(name) && builder() != emulator::kLibrary.source) {
+  if (libraries.contains(name)) return &libraries[name];
+  const std::string source = builder();
+  if (!was_compiled(source)) {
     throw std::runtime_error("[emulator] the source of library " + name +
                              " is not the text that the emulator compiled");
   }
+  sources[&libraries[name]] = source;
   return &libraries[name];
 }
 
@@ -49,7 +68,8 @@ MTL::ComputePipelineState* Device::get_kernel(const std::string& base_name, MTL:
   const std::pair key(mtl_lib, hash_name.empty() ? base_name : hash_name);
   if (const auto found = pipelines.find(key); found != pipelines.end()) return &found->second;
   for (const auto* kernel = emulator::kLibrary.kernels; kernel->name; ++kernel) {
-    if (kernel->name == base_name) return &(pipelines[key] = {kernel});
+    if (kernel->name == base_name && sources[mtl_lib].find(base_name + "(") != std::string::npos)
+      return &(pipelines[key] = {kernel});
   }
   throw std::runtime_error("[emulator] the source has no kernel " + base_name);
 }
