@@ -73,7 +73,6 @@ METAL_FUNC void fused_step(const device float* tiles, const device float* diagon
   // In the second half, D11 takes L10's place, and `t1` keeps the first half of X.
   NO_UNROLL
   for (int side = 0; side < 2; ++side) {
-    const Place at = held_place(simdgroup, unhoisted(lane, side));
     threadgroup float* block = stage + side * kBlockFloats;
     threadgroup_barrier(mem_flags::mem_threadgroup);
     const float pivot = factor_columns(block, kBlock, simdgroup + side < kTileSimdgroups,

@@ -138,10 +138,10 @@ METAL_FUNC void medium(const device float* a_in, const device float* last_entry,
       const Window rest = block_before(l, bottom, right);
       if (is_whole(Of)) {
         fill_block<kBlock>(out, rest, NAN, lane);
-        continue;
+      } else {
+        NO_UNROLL
+        for (int row = 0; row < rest.rows; ++row) put(out, line_of(rest, row), lane, NAN);
       }
-      NO_UNROLL
-      for (int row = 0; row < rest.rows; ++row) put(out, line_of(rest, row), lane, NAN);
     }
   }
 }

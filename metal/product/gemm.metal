@@ -55,12 +55,15 @@ METAL_FUNC void gemm(const device float* a, const device float* b, const device 
 
   Window dst = corner(open_window(c, p.batch, p.c, matrix, result), top, left);
   dst.offset += long(split) * p.c.rows * dst.row_stride;
-  if (is_whole(A)) return tile.store_device(c, as_full(dst), at);
-  if (!p.mirrored) return tile.store_device(c, dst, at);
-  UNROLL
-  for (int i = 0; i < HeldTile::kLines; ++i) {
-    put_mirrored_run<HeldTile::kRun, kHeldGap>(c, corner(dst, at.row + i * kHeldGap, at.col),
-                                               tile.runs[i]);
+  if (is_whole(A)) dst = as_full(dst);
+  if (!is_whole(A) && p.mirrored) {
+    UNROLL
+    for (int i = 0; i < HeldTile::kLines; ++i) {
+      put_mirrored_run<HeldTile::kRun, kHeldGap>(c, corner(dst, at.row + i * kHeldGap, at.col),
+                                                 tile.runs[i]);
+    }
+  } else {
+    tile.store_device(c, dst, at);
   }
 }
 
