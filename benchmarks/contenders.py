@@ -58,7 +58,7 @@ def load(names: list[str]) -> tuple[list[Contender], list[str]]:
                     found.append(Contender(name, mlx, our_methods(upper), True, settings))
                 else:
                     notes.append(f"{name} does not run on this card")
-            elif importlib.util.find_spec(name) is None:
+            elif name != "accelerate" and importlib.util.find_spec(name) is None:
                 notes.append(f"{name} is not installed")
             else:
                 library = PEERS[name]()

@@ -5,14 +5,19 @@ factor in the memory order that its own factorization returns.
 """
 
 import importlib
+import importlib.metadata
 import os
+import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
-from libraries import Array, Function, Library, Method, Steps
+import mlx_cholesky
+from libraries import Array, Function, Library, Method, Mlx, Steps
 
 
 def _plain(functions: dict[str, Function]) -> dict[str, Method]:
@@ -70,6 +75,27 @@ class SciPy(Library):
                 tidy=unpack_pivoted,
             ),
         }
+
+
+class Accelerate(Mlx):
+    """Apple's LAPACK, as a Mac's CPU stream calls it: with a batch spread over the cores."""
+
+    def methods(self, upper: bool = False) -> dict[str, Method]:
+        names = "cholesky", "solve_triangular", "cholesky_solve", "tri_inv", "cholesky_inv"
+        return _plain({name: partial(getattr(mlx_cholesky, name), stream=mx.cpu) for name in names})
+
+
+class MetalLinalg(Mlx):
+    """It chooses between the GPU and the CPU for itself."""
+
+    def __init__(self) -> None:
+        self.linalg = importlib.import_module("metal_linalg")
+        self.version, self.device = importlib.metadata.version("metal-linalg"), "metal"
+
+    def methods(self, upper: bool = False) -> dict[str, Method]:
+        return _plain(
+            {name: getattr(self.linalg, name) for name in ("cholesky", "solve_triangular")}
+        )
 
 
 class Torch(Library):
@@ -271,3 +297,5 @@ PEERS: dict[str, Callable[[], Library]] = {
     "jax": Jax,
     "cupy": CuPy,
 }
+if sys.platform == "darwin":
+    PEERS |= {"accelerate": Accelerate, "metal_linalg": MetalLinalg}

@@ -91,6 +91,10 @@ METAL_FUNC void sweep(thread Sums& sums, Window l, Window x0, int top, bool unit
       UNROLL
       for (int side = 0; side < 2; ++side) {
         if (step >= 0) sums.add(patches[side], x + side * kHalfBlock, at);
+      }
+      // A wait is for every load in flight, so none goes out before both halves are used.
+      UNROLL
+      for (int side = 0; side < 2; ++side) {
         if (step + 1 == own_steps) continue;
         patches[side].load_device(corner(l, 0, side * kHalfBlock), has_whole_rows);
       }

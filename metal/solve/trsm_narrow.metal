@@ -94,7 +94,7 @@ METAL_FUNC void trsm_narrow(const device float* l, const device float* b1, devic
   const threadgroup float* solved =
       stage + kBlockFloats + at.col / 2 * kSolutionPitch + simdgroup * kBlock + at.row;
   const Window result =
-      corner(as_full(open_window(x, p.batch, p.x1, matrix)), top + at.row, left + at.col / 2);
+      corner(open_window(x, p.batch, p.x1, matrix), top + at.row, left + at.col / 2);
   UNROLL
   for (int i = 0; i < 4; ++i) {
     UNROLL

@@ -7,6 +7,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <functional>
 #include <unordered_set>
 
@@ -106,6 +107,14 @@ std::vector<std::string_view> kernels_of(std::string_view target) {
   return names;
 }
 
+void compile(std::string_view name) {
+  const auto& kernels = plan::all_kernels();
+  const auto found = std::ranges::find(kernels, name, &plan::Kernel::name);
+  if (found == kernels.end())
+    throw std::invalid_argument("[mlx_cholesky] There is no such kernel.");
+  executor::compile(**found, mx::to_stream({}));
+}
+
 std::map<std::string_view, int64_t> launches() {
   std::map<std::string_view, int64_t> counts;
   for (const plan::Kernel* kernel : plan::all_kernels()) counts[kernel->name] = kernel->launches;
@@ -137,6 +146,7 @@ void define_plans(nb::module_& m) {
   m.def("as_for_kernels", &as_for_kernels);
   m.def("plans", &plans_of);
   m.def("kernels", &kernels_of);
+  m.def("compile", &compile);
   m.def("launches", &launches);
 }
 

@@ -28,6 +28,9 @@ uintptr_t address_of(const mx::array& array);
 // Gives a row-contiguous array its memory, or throws.
 void allocate(mx::array& array, mx::Stream stream);
 
+// Compiles or loads a kernel, as its first use would, or throws.
+void compile(const plan::Kernel& kernel, mx::Stream stream);
+
 // Queues the plan on the stream. `buffers` has those that the plan numbers.
 void run(const plan::Plan& plan, std::vector<Buffer>& buffers, mx::Stream stream);
 

@@ -28,8 +28,9 @@ constexpr int kWidest = 1 << 20;  // columns, and far from overflow when a few a
 constexpr Setting kSettings[] = {
     {"strip", &Tuning::strip, chol::kTile, kWidest, chol::kTile, false},
     {"left_looking_groups", &Tuning::left_looking_groups, 0, kAny, 1, false},
-    {"fused_groups", &Tuning::fused_groups, 0, kAny, 1, false},
     {"least_batch", &Tuning::least_batch, 0, kAny, 1, false},
+    {"most_remainder", &Tuning::most_remainder, 0, chol::kTile, 1, false},
+    {"sweep_columns", &Tuning::sweep_columns, 0, kWidest, 1, false},
     {"update_groups", &Tuning::update_groups, 0, kAny, 1, false},
     {"multiprocessors", &Tuning::multiprocessors, 1, kWidest, 1, true},
     {"panel_strip", &Tuning::panel_strip, 2 * chol::kTile, kWidest, 2 * chol::kTile, true},

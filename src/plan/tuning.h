@@ -23,11 +23,12 @@ struct Tuning {
   // The fewest tile rows, over the whole batch, for which a strip is left-looking. That passes over
   // each tile once, but has only one column of tiles at a time to fill the GPU with.
   int left_looking_groups = 96;
-  // The most tile rows, over the whole batch, for which a step is one dispatch. Each of them then
-  // factors the diagonal tile again, which is free only while the GPU has room to spare.
-  int fused_groups = 32;
   // The fewest matrices of 65 to 256 rows that get a simdgroup each, and one dispatch in all.
   int least_batch = 128;
+  // And the most rows in their last tile. The fuller it is, the less do whole tiles waste.
+  int most_remainder = 64;
+  // The most columns, over the whole batch, that a solve takes in one sweep, without products.
+  int sweep_columns = 256;
   // The most threadgroups that an update's waves may take for the sake of a shorter serial chain.
   int update_groups = 96;
 

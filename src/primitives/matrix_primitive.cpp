@@ -23,7 +23,7 @@ mx::array without_repeats(const mx::array& x, const std::vector<int>& axes, size
   for (const int axis : axes) {
     if (static_cast<int>(end) + axis >= 0) shape[end + axis] = 1;
   }
-  return {std::move(shape), x.dtype(), nullptr, {}};
+  return {std::move(shape), x.dtype(), x.primitive_ptr(), {}};
 }
 
 }  // namespace

@@ -13,7 +13,8 @@ def write(root, files):
 
 def flatten_files(root, files):
     write(root, files)
-    return flatten([root / "metal" / "entry.metal"], [root / "metal" / "overrides", root / "mlx"])
+    search = root / "metal" / "overrides", root / "mlx"
+    return "".join(flatten([root / "metal" / "entry.metal"], search))
 
 
 def test_includes_are_sought_beside_the_file_then_in_overrides_then_in_mlx(tmp_path):

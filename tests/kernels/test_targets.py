@@ -135,7 +135,7 @@ def test_a_node_and_its_derivative_keep_the_tuning_of_their_call(monkeypatch):
     for transform in (lambda f: f, mx.vmap, lambda f: lambda a: mx.jvp(f, [a], [a])[1][0]):
         with plans.launches() as launched:
             mx.eval(transform(tuned)(a))
-        assert "cholesky_trailing" in launched
+        assert "cholesky_trailing_rows" in launched
 
 
 def test_the_factorizations_tuning_does_not_steer_the_update(monkeypatch):

@@ -106,7 +106,7 @@ def test_a_contiguous_array_at_an_odd_address(form, n, offset):
 
 @every_lower_form
 @pytest.mark.parametrize(
-    "n, batch", [(6, (2, 3)), (70, (2, 3)), (3, (2, 1, 1, 1, 1, 1, 1, 2, 3))], ids=str
+    "n, batch", [(6, (2, 3)), (70, (2, 3)), (3, (1, 1, 1, 1, 1, 1, 2, 2, 3))], ids=str
 )
 def test_a_broadcast_batch(form, n, batch):
     inputs = form.inputs(n, batches=[(2, 1), (3,), (1,)])

@@ -46,7 +46,7 @@ def test_any_batch_of_tiny_systems_is_one_dispatch(batch):
 @pytest.mark.parametrize("n", [65, 700, 2048])
 def test_a_batch_runs_together(n):
     assert len(plan(f"100x{n}")) == len(plan(f"{n}"))
-    assert len(plan(f"solve_triangular:100x{n}/200")) == len(plan(f"solve_triangular:{n}/200"))
+    assert len(plan(f"solve_triangular:100x{n}/2000")) == len(plan(f"solve_triangular:{n}/2000"))
 
 
 @pytest.mark.parametrize("n", [2048, 8192, 47_000])
@@ -54,12 +54,11 @@ def test_one_right_hand_side_costs_half_of_n_squared(n):
     assert 1 <= multiply_adds(f"solve_triangular:{n}/1") / (n**2 / 2) <= 1.25
 
 
-@pytest.mark.parametrize("columns", [2, 4, 5, 17, 32])
+@pytest.mark.parametrize("columns", [2, 4, 5, 17, 33, 128])
 def test_a_few_columns_take_about_the_dispatches_of_one(columns):
     few, one = (plan(f"solve_triangular:8192/{k}") for k in (columns, 1))
-    assert len(few) <= 1.2 * len(one)
-    # One threadgroup for every 192 rows: none reads what another does.
-    assert [d.threadgroups for d in few] == list(range(len(few), 0, -1))
+    assert len(few) == len(one) == 32
+    assert [d.threadgroups for d in few] == [-(-columns // 16) * d.threadgroups for d in one]
 
 
 @pytest.mark.parametrize(
@@ -68,13 +67,15 @@ def test_a_few_columns_take_about_the_dispatches_of_one(columns):
 def test_just_past_a_block_costs_little_more(text):
     [before], [after] = plan(text.format(32)), plan(text.format(33))
     assert after.threadgroups * after.threads == before.threadgroups * before.threads
-    assert after.multiply_adds < 1.3 * before.multiply_adds
+    # A simdgroup product takes eight columns, however few there are.
+    product = 1000 * 32 * 32 * 8 * ("medium" in after.kernel)
+    assert after.multiply_adds - product < 1.3 * before.multiply_adds
 
 
 @pytest.mark.parametrize(("batch", "tiles"), [(1, 84), (12, 28)])
 def test_a_strip_looks_left_where_that_fills_the_gpu(batch, tiles):
     """Left-looking, each of the 28 tiles beyond the first column is updated once."""
-    updates = [d for d in plan(f"{batch}x512") if d.kernel == "cholesky_syrk"]
+    updates = [d for d in plan(f"{batch}x512") if "syrk" in d.kernel]
     assert sum(d.threadgroups for d in updates) == batch * tiles
 
 
@@ -84,7 +85,24 @@ def test_a_long_sum_is_spread_over_many_threadgroups():
 
 def test_the_blocked_factorization_uses_the_blocked_kernels():
     names = {f"cholesky_{name}" for name in ("potf2", "trsm", "syrk", "trailing", "fixup")}
-    assert names <= kernels(Case.parse("2000"))
+    assert {f"{name}_rows" for name in names} == kernels(Case.parse("2000"))
+    assert {f"{name}_whole_rows" for name in names} == kernels(Case.parse("2048"))
+
+
+@pytest.mark.parametrize(
+    "text", ["4096", "3001", "1000x32", "1000x64", "4096x128", "solve_triangular:3001/1",
+             "solve_triangular:4096/64", "solve_triangular:3001/3001", "cholesky_inv:3001"]
+)  # fmt: skip
+def test_only_odd_strides_take_a_general_variant(text):
+    case = Case.parse(text)
+    assert not any("strided" in name for name in kernels(case))
+    if case.n % 64 == 0 or case.operation != "cholesky":
+        assert not any("strided" in name for name in kernels(case, upper=True))
+
+
+@pytest.mark.parametrize("n", [65, 128, 200, 256])
+def test_a_large_batch_of_middling_matrices_is_one_dispatch(n):
+    assert len(plan(f"4096x{n}")) == len(plan(f"cholesky_jitter:4096x{n}")) == 1
 
 
 def test_the_planner_knows_exactly_the_kernels_in_the_source():

@@ -24,7 +24,7 @@ def test_a_strip_is_one_panel_and_one_product(target):
         "tensor_core_pivots",
         *strips,
         "factor_panel",
-        "cholesky_fixup",
+        "cholesky_fixup_whole_rows",
     ]
     strip = ["tensor_core_split", "solve_panel", "product"]
     assert names("solve_triangular:10000/5000", target) == (strip * 5)[:-1]

@@ -1,13 +1,16 @@
 """The benchmark script, end to end at tiny sizes. No time is asserted."""
 
+import importlib
 import json
 import os
 import runpy
 import subprocess
 import sys
 
+import mlx.core as mx
 import pytest
 
+import mlx_cholesky
 from matrices import BACKEND, ROOT
 from mlx_cholesky._tools.cases import Case
 from mlx_cholesky._tools.operations import OPERATIONS
@@ -183,3 +186,14 @@ def test_timing_leaves_the_core_with_the_gpus_interrupts(
     note = machine["avoid_gpu_interrupts"](tmp_path / "interrupts")
     assert cores[-1] == left
     assert ("could not" in note) == (left == allowed)
+
+
+def test_the_peers_of_a_mac_call_what_they_name(monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPT.parent)
+    monkeypatch.setitem(sys.modules, "metal_linalg", mlx_cholesky)  # it has these signatures
+    monkeypatch.setattr("importlib.metadata.version", lambda name: "1")
+    peers = importlib.import_module("peers")
+    for peer in peers.Accelerate(), peers.MetalLinalg():
+        methods = peer.methods()
+        factor = methods["cholesky"].function(4 * mx.eye(2))
+        assert methods["solve_triangular"].function(factor, mx.ones(2)).tolist() == [0.5, 0.5]

@@ -3,10 +3,12 @@
 import subprocess
 import sys
 
+import mlx.core as mx
 import pytest
 
 import mlx_cholesky
 from mlx_cholesky import _build
+from mlx_cholesky._tools import self_check
 
 SELF_CHECK = "import runpy; runpy.run_module('mlx_cholesky', run_name='__main__')"
 
@@ -36,6 +38,7 @@ def test_the_self_check_passes():
     assert "CPU stream, float64" in result.stdout
     assert ("CPU stream, float32" in result.stdout) == (_build.BACKEND != "emulator")
     assert "speed-up" in result.stdout
+    assert ("beats the CPU stream" in result.stdout) == (_build.BACKEND in ("metal", "cuda"))
 
 
 @pytest.mark.parametrize(
@@ -62,3 +65,20 @@ def test_the_self_check_reports_a_kernel_that_it_did_not_reach():
     result = python(PLANT + SELF_CHECK)
     assert result.returncode == 1
     assert "cholesky_trailing" in result.stdout.partition("FAILED: kernel coverage")[2]
+
+
+@pytest.mark.skipif(mlx_cholesky.backend() == "cpu", reason="the CPU backend has no kernels")
+def test_the_self_check_names_each_kernel_that_does_not_compile_and_goes_on():
+    fault = "checks._ext.compile = lambda kernel: 'fixup' in kernel and compile_error()"
+    result = python(f"{PLANT}\n{fault}\n{SELF_CHECK}")
+    assert result.returncode == 1
+    assert (
+        "FAILED: compiling cholesky_fixup_whole_rows; compiling cholesky_fixup_rows"
+        in result.stdout
+    )
+    assert "CPU stream, float64" in result.stdout
+
+
+@pytest.mark.parametrize(("wins", "size"), [((), None), ((64, 2048, 3072, 4096), 2048)])
+def test_the_crossover_is_where_the_gpu_stays_ahead(wins, size):
+    assert self_check.crossover(lambda n, device: 1 - (device == mx.gpu and n in wins)) == size

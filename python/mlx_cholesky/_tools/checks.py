@@ -31,14 +31,16 @@ def _error(result: mx.array, expected: Matrices) -> float:
     return float(np.max(difference / np.linalg.norm(expected, axis=axes)))
 
 
-def _value(case: Case, upper: bool, dtype: DTypeLike) -> float:
-    form = case.form(upper)
+def _value(check: "Check", dtype: DTypeLike) -> float:
+    case, form = check.case, check.case.form(check.upper)
     inputs = form.inputs(case.n, case.batch_shape, dtype)
-    return _error(form(*form.poisoned(inputs)), form.reference(*inputs))
+    arrays = plans.laid_out(form.poisoned(inputs), check.layouts)
+    return _error(form(*arrays), form.reference(*inputs))
 
 
-def _failure(case: Case, upper: bool, dtype: DTypeLike) -> float:
+def _failure(check: "Check", dtype: DTypeLike) -> float:
     """The middle matrix fails, until it gets the second jitter."""
+    case, upper = check.case, check.upper
     a, pivot = positive_definite(case.n, (3,)).astype(dtype), 2 * case.n // 3
     a[1, pivot - 1, pivot - 1] = -2
     given = to_mlx(only_triangle(a, upper))
@@ -57,41 +59,53 @@ def _failure(case: Case, upper: bool, dtype: DTypeLike) -> float:
 class Check:
     case: Case
     upper: bool
-    measure: Callable[[Case, bool, DTypeLike], float] = _value
+    layouts: str = "r"  # as for plans.laid_out
+    measure: Callable[["Check", DTypeLike], float] = _value
 
     @property
     def name(self) -> str:
         what = self.case.operation if self.measure is _value else "not positive definite"
-        return f"{what} {str(self.case).rpartition(':')[2]}{', upper' * self.upper}"
+        how = ", upper" * self.upper + f", {self.layouts}" * (self.layouts != "r")
+        return f"{what} {str(self.case).rpartition(':')[2]}{how}"
 
     def error(self, dtype: DTypeLike = np.float32) -> float:
-        return self.measure(self.case, self.upper, dtype)
+        return self.measure(self, dtype)
 
     def kernels(self, target: str) -> set[str]:
-        return plans.kernels(self.case, target, self.upper)
+        return plans.kernels(self.case, target, self.upper, self.layouts)
 
 
 def listed_checks() -> list[Check]:
     """The table's shapes, lower and upper in turn, and failures on each route."""
     listed = [Case.parse(f"{o.name}:{s}") for o in OPERATIONS.values() for s in o.shapes.split()]
     return [Check(case, case.form(index % 2 == 1).upper) for index, case in enumerate(listed)] + [
-        Check(case, case.n == 50, _failure) for case in cases("3x10 3x50 3x100")
+        Check(case, case.n == 50, measure=_failure) for case in cases("3x10 3x50 3x100")
     ]
+
+
+def _grid(names: str, *sizes: tuple[int, ...]) -> list[Case]:
+    """Each operation with each n, batch and number of columns, the cheapest first."""
+    found = (Case(*fields) for fields in itertools.product(names.split(), *sizes))
+    kept = [
+        case
+        for case in found
+        if case.batch * case.n * max(case.n, case.columns) < 2**24
+        and (OPERATIONS[case.operation].columns or case.columns == 1)
+    ]
+    return sorted(kept, key=lambda case: case.flops)
 
 
 def _candidates() -> Iterator[Check]:
-    """Shapes in which to look for the remaining kernels, the cheapest first."""
-    found = [
-        Case(name, n, batch, columns)
-        for name, batch, n, columns in itertools.product(
-            ("cholesky", "solve_triangular", "cholesky_inv"),
-            (1, 3, 141),
-            (83, 131, 331, 715, 1163),
-            (1, 7, 100, 395),
-        )
-        if batch * n * max(n, columns) < 2**24 and (OPERATIONS[name].columns or columns == 1)
-    ]
-    return (Check(case, False) for case in sorted(found, key=lambda case: case.flops))
+    """Where to look for the remaining kernels: in each layout, and then at larger sizes."""
+    sizes = 3, 4, 7, 8, 13, 16, 29, 32, 37, 64, 83, 128, 576, 577
+    names = "cholesky solve_triangular add_product"
+    for case in _grid(names, sizes, (2,), (1, 7, 64, 128)):
+        for upper, layouts in itertools.product((False, True), ["r", "c", "rc", "rrc", "rcc", "s"]):
+            yield Check(case, case.form(upper).upper, layouts)
+    names = "cholesky solve_triangular cholesky_inv cholesky_update pivoted_cholesky"
+    sizes = 3, 13, 50, 83, 131, 331, 715, 1163
+    for case in _grid(names, sizes, (1, 3, 141), (1, 3, 7, 100, 395)):
+        yield Check(case, False)
 
 
 def all_checks(target: str) -> list[Check]:
@@ -99,7 +113,9 @@ def all_checks(target: str) -> list[Check]:
     checks = listed_checks()
     missing = set(_ext.kernels(target)).difference(*(check.kernels(target) for check in checks))
     for check in _candidates():
-        if missing and (gained := missing & check.kernels(target)):
+        if not missing:
+            break
+        if gained := missing & check.kernels(target):
             checks.append(check)
             missing -= gained
     return checks

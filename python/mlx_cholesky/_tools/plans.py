@@ -1,6 +1,7 @@
 """Print what a GPU would run for an operation: the tuning, the scratch and every dispatch."""
 
 import argparse
+import itertools
 import math
 import os
 from collections.abc import Iterable, Iterator
@@ -44,19 +45,37 @@ def steps_of(results: Iterable[mx.array], target: str = "metal") -> list[Step]:
     ]
 
 
-def steps(case: Case, target: str = "metal", upper: bool = False) -> list[Step]:
+def laid_out(arrays: Iterable[mx.array], layouts: str) -> list[mx.array]:
+    """Each by rows (r), by columns (c) or with gaps (s). The letters repeat as often as needed."""
+
+    def one(x: mx.array, layout: str) -> mx.array:
+        if layout == "r" or x.ndim < 2:
+            return x
+        if layout == "c":
+            return mx.contiguous(x.swapaxes(-1, -2)).swapaxes(-1, -2)
+        x = mx.stack([x, x], -1)[..., 0]
+        mx.eval(x)  # only then are its strides known
+        return x
+
+    return list(map(one, arrays, itertools.cycle(layouts)))
+
+
+def steps(case: Case, target: str = "metal", upper: bool = False, layouts: str = "r") -> list[Step]:
     form = case.form(upper)
     with mx.stream(mx.cpu):  # every build can put nodes there
-        arrays = [mx.zeros(case.batch_shape + k.shape(case.n, case.columns)) for k in form.kinds]
+        shapes = (case.batch_shape + kind.shape(case.n, case.columns) for kind in form.kinds)
+        arrays = laid_out(map(mx.zeros, shapes), layouts)
         return steps_of([_ext.as_for_kernels(lambda: form(*arrays))], target)
 
 
-def dispatches(case: Case, target: str = "metal", upper: bool = False) -> list[Dispatch]:
-    return [dispatch for step in steps(case, target, upper) for dispatch in step.dispatches]
+def dispatches(
+    case: Case, target: str = "metal", upper: bool = False, layouts: str = "r"
+) -> list[Dispatch]:
+    return [d for step in steps(case, target, upper, layouts) for d in step.dispatches]
 
 
-def kernels(case: Case, target: str = "metal", upper: bool = False) -> set[str]:
-    return {dispatch.kernel for dispatch in dispatches(case, target, upper)}
+def kernels(case: Case, target: str = "metal", upper: bool = False, layouts: str = "r") -> set[str]:
+    return {dispatch.kernel for dispatch in dispatches(case, target, upper, layouts)}
 
 
 @contextmanager
@@ -88,7 +107,7 @@ def describe(case: Case, target: str) -> str:
         lines += ["", step.primitive, f"scratch  {scratch or 'none'}"]
         for number, dispatch in enumerate(step.dispatches, 1):
             lines.append(
-                f"{number:7}  {dispatch.kernel:<24}{' x '.join(map(str, dispatch.grid)):>18} "
+                f"{number:7}  {dispatch.kernel:<42}{' x '.join(map(str, dispatch.grid)):>18} "
                 f"groups of {dispatch.threads:<4}{dispatch.multiply_adds:>20,} multiply-adds"
             )
     return "\n".join(lines)

@@ -1,6 +1,7 @@
 """Check this installation: run every kernel against LAPACK, then time a few factorizations."""
 
 import faulthandler
+import itertools
 import os
 import platform
 import statistics
@@ -22,6 +23,7 @@ HANG_SECONDS = 300
 # The timing table stops growing once a call takes this long.
 SLOW_SECONDS = 0.1
 TIMED_SHAPES = [(1, 256), (1000, 32), (1, 1024), (1, 2048), (1, 4096)]
+CROSSOVER_SIZES = [32, 64, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096]
 
 
 def describe_installation() -> None:
@@ -48,11 +50,11 @@ def run_checks(title: str, target: str | None, dtype: str = "float32") -> dict[s
 
     Without a target, they are for the CPU stream.
     """
-    print(f"\n{title:<40}error against LAPACK")
+    print(f"\n{title:<44}error against LAPACK")
     failures = {}
     for check in checks.all_checks(target) if target else checks.listed_checks():
         # The name comes first, so that a crash leaves it on the screen.
-        print(f"  {check.name:<38}", end="", flush=True)
+        print(f"  {check.name:<42}", end="", flush=True)
         try:
             error = check.error(dtype)
         except Exception:
@@ -69,9 +71,23 @@ def run_checks(title: str, target: str | None, dtype: str = "float32") -> dict[s
     return failures
 
 
+def compile_kernels(target: str) -> dict[str, str]:
+    print(f"\nCompiling the kernels of target {target}, which may take a while.", flush=True)
+    failures = {}
+    for kernel in _ext.kernels(target):
+        faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+        try:
+            _ext.compile(kernel)
+        except RuntimeError as error:
+            print(f"  {kernel} does not compile")
+            failures[f"compiling {kernel}"] = f"{error}\n"
+    return failures
+
+
 def check_target(target: str) -> dict[str, str]:
+    failures = compile_kernels(target)
     with plans.using(target), plans.launches() as launched:
-        failures = run_checks(f"target {target}", target)
+        failures |= run_checks(f"target {target}", target)
     own = set(_ext.kernels(target))
     print(f"  launched {len(own & launched)} of the target's {len(own)} kernels")
     if missed := own - launched:
@@ -91,7 +107,6 @@ def check_cpu_stream() -> dict[str, str]:
 def check_backend() -> dict[str, str]:
     failures = {}
     if linalg.backend() != "cpu":
-        print("\nEach kernel is compiled on its first use, so some checks will wait.", flush=True)
         # A target also uses the kernels of those before it.
         offered = _ext.offered_targets()
         for target in offered[: offered.index(_ext.chosen_target()) + 1]:
@@ -127,6 +142,23 @@ def print_timings() -> None:
             break
 
 
+def crossover(seconds: Callable[[int, mx.DeviceType], float]) -> int | None:
+    """The least of CROSSOVER_SIZES from which the GPU stays ahead."""
+    wins = itertools.takewhile(
+        lambda n: seconds(n, mx.gpu) < seconds(n, mx.cpu), reversed(CROSSOVER_SIZES)
+    )
+    return min(wins, default=None)
+
+
+def print_crossover() -> None:
+    def seconds(n: int, device: mx.DeviceType) -> float:
+        return median_seconds(partial(linalg.cholesky, mx.eye(n) + 1, stream=device))
+
+    n = crossover(seconds)
+    sizes = f"from n = {n}" if n else f"at no size up to {CROSSOVER_SIZES[-1]}"
+    print(f"\nFor one matrix, the GPU beats the CPU stream {sizes}.")
+
+
 def main() -> int:
     faulthandler.enable()
     faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
@@ -139,6 +171,8 @@ def main() -> int:
         return 1
     if not failures:
         print_timings()
+        if mx.default_device() == mx.Device(mx.gpu):
+            print_crossover()
         print("\nAll checks passed.")
         return 0
 

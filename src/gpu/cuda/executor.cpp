@@ -54,9 +54,10 @@ std::vector<plan::Tuning> tunings(mx::Stream stream) {
   for (const plan::Target target : card.targets()) {
     plan::Tuning& tuning = offered.emplace_back(plan::tuning_for(target));
     tuning.multiprocessors = card.multiprocessors();
-    tuning.fused_groups = card.multiprocessors();
     tuning.left_looking_groups = tuning.update_groups = 4 * card.multiprocessors();
     tuning.least_batch = 4 * card.multiprocessors();
+    tuning.most_remainder = chol::kBlock;
+    tuning.sweep_columns = 8 * card.multiprocessors();
     if (!card.starts_early(target)) tuning.overlap_percent = 0;
   }
   return offered;
@@ -64,6 +65,10 @@ std::vector<plan::Tuning> tunings(mx::Stream stream) {
 
 uintptr_t address_of(const mx::array& array) {
   return reinterpret_cast<uintptr_t>(mx::gpu_ptr<char>(array));
+}
+
+void compile(const plan::Kernel& kernel, mx::Stream stream) {
+  make_current(mx::cu::get_command_encoder(stream)).function_of(kernel);
 }
 
 void run(const plan::Plan& plan, std::vector<Buffer>& buffers, mx::Stream stream) {

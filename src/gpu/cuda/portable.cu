@@ -15,7 +15,7 @@ namespace {
 constexpr int resident_threads(std::string_view name) {
   constexpr std::pair<std::string_view, int> kUnusual[] = {
       {"small", 1024},    {"solve_small", 1024}, {"potf2", 768},       {"solve_medium", 640},
-      {"medium", 640},    {"gemm_small", 512},   {"update_wave", 512}, {"pivoted_column", 512},
+      {"medium", 512},    {"gemm_small", 512},   {"update_wave", 512}, {"pivoted_column", 512},
       {"trsm_wide", 512}, {"trsv", 256},         {"gemm", 256},        {"trsm_narrow", 256},
   };
   for (const auto& [kernel, threads] : kUnusual) {

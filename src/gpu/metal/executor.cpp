@@ -44,6 +44,10 @@ void allocate(mx::array& array, mx::Stream) {
   mlx_cholesky::allocate(array);
 }
 
+void compile(const plan::Kernel& kernel, mx::Stream stream) {
+  pipeline(mx::metal::device(stream.device), kernel);
+}
+
 void run(const plan::Plan& plan, std::vector<Buffer>& buffers, mx::Stream stream) {
   // Whatever can throw does so before anything is encoded.
   auto& device = mx::metal::device(stream.device);

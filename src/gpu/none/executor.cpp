@@ -28,6 +28,10 @@ void allocate(mx::array&, mx::Stream) {
   refuse();
 }
 
+void compile(const plan::Kernel&, mx::Stream) {
+  refuse();
+}
+
 void run(const plan::Plan&, std::vector<Buffer>&, mx::Stream) {
   refuse();
 }

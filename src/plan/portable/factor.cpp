@@ -19,8 +19,10 @@ constexpr int kLargestWhole = 4 * kTile;
 // the GPU with a simdgroup each.
 bool is_taken_whole(const Plan& plan, const Factor& f) {
   const Tuning& tuning = plan.tuning();
-  return f.l.rows <= kTile || (f.l.rows <= kLargestWhole && f.batch.count >= tuning.least_batch &&
-                               route_of(tuning.target).factor == nullptr);
+  const int n = f.l.rows;
+  return n <= kTile ||
+         (n <= kLargestWhole && f.batch.count >= tuning.least_batch &&
+          (n - 1) % kTile < tuning.most_remainder && route_of(tuning.target).factor == nullptr);
 }
 
 void factor_whole(Plan& plan, const Factor& f, const Outcome& outcome) {
@@ -59,20 +61,6 @@ void factor_strip(Plan& plan, const FactorTry& problem, const Columns& c, int st
   }
 }
 
-// One dispatch for each. Every strip from column `first` on is taken this way.
-void factor_strip_fused(Plan& plan, const FactorTry& problem, const Columns& c, int strip, int edge,
-                        int first) {
-  const auto& [f, whole] = problem;
-  for (int k = strip; k < edge; k += kTile) {
-    const View diagonals = c.rest(k, k, k, edge), l = c.result(k, k, edge);
-    if (l.rows <= kTile) return plan.add(Potf2Arguments{f.batch, whole, diagonals, l});
-    const int from = std::max(strip, k - kTile), late = std::max(first, k - kTile);
-    plan.add(FusedStepArguments{f.batch, whole, c.result(k, from, k),
-                                c.rest(from, k, k, k == strip ? k + kTile : edge), diagonals, l,
-                                c.rest(late, late, late, k), c.result(late, late, k)});
-  }
-}
-
 }  // namespace
 
 void portable::factor(Plan& plan, const FactorTry& problem) {
@@ -80,16 +68,10 @@ void portable::factor(Plan& plan, const FactorTry& problem) {
   const Tuning& tuning = plan.tuning();
   const int n = whole.order;
   const Columns c{lower(f.a), lower(f.l)};
-  int first_fused = n;
   for (int strip = 0; strip < n; strip += tuning.strip) {
     const int edge = std::min(strip + tuning.strip, n);
     const int64_t groups = ceil_div(n - strip, kTile) * f.batch.count;
-    if (groups <= tuning.fused_groups) {
-      first_fused = std::min(first_fused, strip);
-      factor_strip_fused(plan, problem, c, strip, edge, first_fused);
-    } else {
-      factor_strip(plan, problem, c, strip, edge, groups >= tuning.left_looking_groups);
-    }
+    factor_strip(plan, problem, c, strip, edge, groups >= tuning.left_looking_groups);
     if (edge < n) {
       plan.add(TrailingArguments{f.batch, whole, c.result(edge, strip, edge),
                                  c.rest(strip, edge, edge, n), c.result(edge, edge, n)});

@@ -11,7 +11,9 @@ struct Record<SmallArguments> {
     return {{&p.a, &p.outcome.slack.entry, &p.outcome.jitter}, {p.l.buffer, p.outcome.buffer}};
   }
   static int width(const auto& p) { return lanes_for(p.l.rows); }
-  static Choices variant(const auto& p) { return {width(p), layout_of_input(p.a, p.l, width(p))}; }
+  static Choices variant(const auto& p) {
+    return {width(p), p.l.rows > 0 ? layout_of_input(p.a, p.l, width(p)) : kStrided};
+  }
   static Grid grid(const auto& p) { return shared_simdgroups(p.batch, width(p)); }
   static int64_t multiply_adds(const auto& p) {
     return seated_lanes(p.batch, width(p)) * factor_block_work(p.l.rows);
@@ -69,25 +71,6 @@ struct Record<SyrkArguments> {
   static int64_t multiply_adds(const auto& p) {
     return p.batch.count *
            (lower_tiles(p.l11) * kTileArea * p.l10.cols + diagonal_tile_work(p.l11.rows));
-  }
-};
-
-template <>
-struct Record<FusedStepArguments> {
-  static Bindings bindings(auto& p) {
-    return {{&p.tiles, &p.diagonals, &p.late_d}, {p.l.buffer, p.factoring.info}};
-  }
-  static Choices variant(const auto& p) {
-    return {layout_of_input(p.tiles, p.l) & layout_of(p.diagonals) & layout_of(p.late_d)};
-  }
-  static Grid grid(const auto& p) { return {lower_tiles(p.tiles), p.batch.count}; }
-  static int64_t multiply_adds(const auto& p) {
-    const int64_t products =
-        (lower_tiles(p.tiles) - ceil_div(p.tiles.cols, kTile)) * p.previous.cols +
-        (ceil_div(p.l.cols, kTile) - 1) * kTile;
-    const int64_t solves = ceil_div(p.l.rows, kTile) - (p.late_d.cols > 0 ? 0 : 1);
-    const int64_t each = 7 * factor_columns_work(kBlock) + 3 * kBlockArea + 4;
-    return p.batch.count * (products * kTileArea + solves * kLanes * each);
   }
 };
 

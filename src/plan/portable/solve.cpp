@@ -11,9 +11,6 @@ namespace mlx_cholesky::plan {
 
 namespace {
 
-// With no more columns than this in the whole batch, tiles of them could not fill a GPU.
-constexpr int kFewColumns = 256;
-
 // Rows [top, bottom) of X or B, without the columns that a triangular X has as zeros by `reach`.
 // Rows of B are read where they are first touched, and live in X from then on.
 View rows(const Substitution& s, const View& view, int top, int bottom, int reach) {
@@ -36,8 +33,10 @@ void substitute_rows(Plan& plan, const Substitution& s, Arguments arguments) {
 }
 
 // X0 = L00^-1 B0,  B1 -= L10 X0,  X1 = L11^-1 B1: a strip at a time, and by halves inside a strip.
+// The halving ends at a tile or, while the columns leave the GPU room, at one step of a sweep.
 void substitute_tiles(Plan& plan, const Substitution& s, int top, int bottom) {
-  while (bottom - top > kTile) {
+  const bool has_room = s.batch.count * s.x.cols <= 4 * plan.tuning().sweep_columns;
+  while (bottom - top > (has_room ? int{kSweepRows} : int{kTile})) {
     const int half = static_cast<int>(std::bit_floor<unsigned>(bottom - top - 1));
     const int middle = top + std::min(half, plan.tuning().strip);
     substitute_tiles(plan, s, top, middle);
@@ -52,7 +51,8 @@ void substitute_tiles(Plan& plan, const Substitution& s, int top, int bottom) {
   const View l = submatrix(s.l, top, top, bottom - top, bottom - top);
   const View b = rows(s, top == 0 ? s.b : s.x, top, bottom, bottom),
              x = rows(s, s.x, top, bottom, bottom);
-  plan.add(TrsmWideArguments{s.batch, l, b, x, s.unit_diagonal});
+  if (l.rows <= kTile) return plan.add(TrsmWideArguments{s.batch, l, b, x, s.unit_diagonal});
+  plan.add(TrsmNarrowArguments{s.batch, l, submatrix(x, 0, 0, 0, x.cols), b, x, s.unit_diagonal});
 }
 
 // A batch of vectors against one matrix is one system with many columns, which reads L far less.
@@ -74,14 +74,15 @@ void gather_vectors(Substitution& s) {
 
 void portable::solve(Plan& plan, const Substitution& s) {
   const int n = s.x.rows, columns = s.x.cols;
-  const bool is_narrow = columns <= kBlock || s.batch.count * columns <= kFewColumns;
+  const bool is_narrow =
+      columns <= kBlock || s.batch.count * columns <= plan.tuning().sweep_columns;
   if (n <= kBlock && columns <= kBlock) {
     plan.add(SolveSmallArguments{s.batch, s.l, s.b, s.x, s.unit_diagonal});
   } else if (n <= kTile && columns <= kMediumColumns) {
     plan.add(SolveMediumArguments{s.batch, s.l, s.b, s.x, s.unit_diagonal});
   } else if (columns == 1) {
     substitute_rows(plan, s, TrsvArguments{});
-  } else if (n > kTile && is_narrow && s.x.above) {
+  } else if (n > kTile && is_narrow) {
     substitute_rows(plan, s, TrsmNarrowArguments{});
   } else {
     substitute_tiles(plan, s, 0, s.x.rows);

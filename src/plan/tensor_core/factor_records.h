@@ -17,12 +17,12 @@ struct Record<tensor_core::PivotsArguments> {
 
 template <>
 inline constexpr Variant kVariants<tensor_core::PackedArguments>[] = {
-    {"tensor_core_packed_128", 128, {128}, Target::kAmpere},
-    {"tensor_core_packed_160", 160, {160}, Target::kAmpere}};
+    {"tensor_core_packed_128", 128, {1}, Target::kAmpere},
+    {"tensor_core_packed_160", 160, {2}, Target::kAmpere}};
 
 template <>
 struct Record<tensor_core::PackedArguments> {
-  static Choices variant(const auto& p) { return {p.l.rows <= 128 ? 128 : 160}; }
+  static Choices variant(const auto& p) { return {p.l.rows <= 128 ? 1 : 2}; }
   static Bindings bindings(auto& p) {
     return {{&p.a, &p.factoring.slack.entry}, {p.l.buffer, p.factoring.info}};
   }

@@ -8,12 +8,12 @@ if(NOT TARGET Boost::context)
   message(FATAL_ERROR "The emulator needs Boost.Context (on Debian: libboost-context-dev).")
 endif()
 
-# Fused multiply-adds, as on a GPU. The emulator runs where it is built, and arm64 always has them.
+# Fused multiply-adds, as on a GPU. arm64 always has them.
 set(EMULATOR_FLAGS -O2 -ffp-contract=fast -fno-math-errno -fno-strict-aliasing -fno-lto
                    -fno-stack-protector)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # Shadow stacks do not survive a change of fiber.
-  list(APPEND EMULATOR_FLAGS -march=native -fcf-protection=none)
+  list(APPEND EMULATOR_FLAGS -mfma -fcf-protection=none)
 endif()
 
 # The sanitizers only instrument; runtime/memory.cpp takes the place of their libraries.

@@ -1,13 +1,15 @@
 """Under LLVM's optimizer the kernels are fit for Apple's GPUs, and a relapse is caught."""
 
 import re
+import subprocess
 
 import pytest
 
 from mlx_cholesky import _ext
+from mlx_cholesky._tools import plans
+from mlx_cholesky._tools.cases import Case
 from optimized import ROOT, examine, flatten, table
-
-PRODUCTS = ("cholesky_gemm", "cholesky_syrk", "cholesky_trailing")
+from syntax_tree import LANGUAGE
 
 
 @pytest.fixture(scope="module")
@@ -16,61 +18,78 @@ def examined(clang):
     return {kernel.name: kernel for kernel in kernels}, faults
 
 
-def test_every_kernel_unrolls_stays_in_registers_and_keeps_its_budget(examined):
+def variants(examined, pattern):
+    found = [k for name, k in examined[0].items() if re.match(f"cholesky_({pattern})", name)]
+    assert found
+    return found
+
+
+def test_every_kernel_unrolls_stays_in_registers_and_keeps_its_budgets(examined):
     kernels, faults = examined
     assert faults == []
     assert sorted(kernels) == sorted(_ext.kernels("metal"))
 
 
-@pytest.mark.parametrize("name", PRODUCTS)
-def test_an_interior_product_step_is_four_loads_and_no_branch_for_an_entry(examined, name):
-    assert examined[0][name].step_loads == 4
-    assert examined[0][name].step_branches <= 2
+def test_each_library_compiles_by_itself_and_has_one_kernel(clang):
+    """Variants differ only in their entry points, so one of each file will do."""
+    libraries = {name: _ext.metal_source(name) for name in _ext.kernels("metal")}
+    for name, source in libraries.items():
+        assert re.findall(r"kernel void (\w+)", source) == [name]
+    for source in {text.rpartition("[[max_total")[0]: text for text in libraries.values()}.values():
+        command = [clang, *LANGUAGE, "-fsyntax-only", "-w", "-"]
+        subprocess.run(command, input=source, text=True, check=True)
 
 
-@pytest.mark.parametrize("name", [*PRODUCTS, "cholesky_trsm", "cholesky_potf2"])
-def test_four_threadgroups_share_a_core(examined, name):
-    assert 0 < examined[0][name].threadgroup_bytes <= 15 * 1024
+def test_a_first_large_factorization_compiles_little(examined):
+    first = plans.kernels(Case("cholesky", 4096))
+    assert sum(examined[0][name].instructions for name in first) < 8000
 
 
-@pytest.mark.parametrize("name", ["small", "medium", "potf2", "syrk", "trsv", "solve_small"])
-def test_no_pivot_or_substitution_shuffles_from_a_computed_lane(examined, name):
-    assert examined[0][f"cholesky_{name}"].computed_shuffles == 0
+def test_a_whole_product_step_is_four_loads(examined):
+    assert {k.step_loads for k in variants(examined, "(gemm|syrk|trailing)_whole")} == {4}
+
+
+def test_four_threadgroups_share_a_core(examined):
+    for kernel in variants(examined, "gemm|syrk|trailing|potf2|trsm_(?!narrow)"):
+        assert 0 < kernel.threadgroup_bytes <= 15 * 1024
+
+
+def test_no_kernel_shuffles_from_a_computed_lane(examined):
+    assert [k.name for k in examined[0].values() if k.computed_shuffles] == []
 
 
 def test_the_performance_page_has_these_counts(examined):
-    """All but the instructions, which vary with clang's version."""
+    """All but the instructions and the words, which vary with clang's version."""
     page = (ROOT / "docs" / "performance.md").read_text()
     for row in table(list(examined[0].values())).splitlines()[2:]:
-        name, _, rest = row.removeprefix("| ").split(" | ", 2)
-        assert re.search(rf"\| {name} \| \d+ \| {re.escape(rest)}", page), row
+        _, name, count, _, _, memory, _ = map(re.escape, row.split("|"))
+        assert re.search(rf"\|{name}\|{count}\|.*\|{memory}\|", page), row
 
 
 def with_fault(clang, kernel, old, new):
-    """Compile one kernel alone, with `old` replaced."""
-    source = flatten()
+    """Compile one kernel, with `old` replaced."""
+    source = _ext.metal_source(f"cholesky_{kernel}")
     assert old in source
-    others = rf"\[\[max_total[^\]]*\]\] kernel void\s+(?!cholesky_{kernel}\()\w.*?\n\}}\n"
-    [counts], faults = examine(re.sub(others, "", source.replace(old, new), flags=re.S), clang)
+    [counts], faults = examine(source.replace(old, new), clang)
     return counts, "\n".join(faults)
 
 
-@pytest.mark.parametrize(("kernel", "bound"), [("medium", "rows"), ("potf2", "cols")])
-def test_a_break_in_a_pivot_loop_is_caught(clang, kernel, bound):
-    guard = f"if (first >= {bound}) "
-    _, faults = with_fault(clang, kernel, guard + "continue;", guard + "break;")
+def test_a_break_in_a_pivot_loop_is_caught(clang):
+    guard = "if (first >= rows) "
+    _, faults = with_fault(clang, "medium_rows", guard + "continue;", guard + "break;")
     assert "loop not unrolled" in faults
-    assert f"cholesky_{kernel} keeps on the stack: [32 x float]" in faults
+    assert "cholesky_medium_rows keeps on the stack: [32 x float]" in faults
 
 
 def test_memory_over_the_budget_is_caught(clang):
-    _, faults = with_fault(clang, "potf2", "kLowerTileFloats = 3", "kLowerTileFloats = 4")
-    assert "cholesky_potf2 takes 18432 bytes, over its budget" in faults
+    _, faults = with_fault(clang, "potf2_rows", "kLowerTileFloats = 3", "kLowerTileFloats = 4")
+    assert "cholesky_potf2_rows takes 18432 bytes, over its budget" in faults
 
 
-def test_a_product_that_masks_every_step_is_caught(clang):
-    _, faults = with_fault(clang, "trailing", "step >= first_whole && step < last_whole", "false")
-    assert "cholesky_trailing has a product step with masks" in faults
+def test_a_variant_that_carries_masks_is_caught(clang):
+    _, faults = with_fault(clang, "trailing_whole_rows", "(layout & kWhole) != 0", "false")
+    assert re.search(r"has grown from \d+ to \d+ instructions", faults)
+    assert re.search(r"has grown from \d+ to \d+ live words", faults)
 
 
 def test_a_computed_shuffle_is_counted(clang):

@@ -42,7 +42,7 @@ function(add_factorization name executor source)
   add_emulator(${name} ${copies}/${source}/${source}.metal ${ARGN})
 endfunction()
 
-set(kernels cholesky_fused_step_rows cholesky_potf2_rows cholesky_fixup_rows)
+set(kernels cholesky_potf2_rows cholesky_trsm_rows cholesky_syrk_rows cholesky_fixup_rows)
 add_factorization(intact ${root}/src/gpu/metal/executor.cpp intact ${kernels})
 add_factorization(not_rebound ${copies}/executor.cpp intact ${kernels})
 add_factorization(no_barrier ${root}/src/gpu/metal/executor.cpp no_barrier ${kernels})
