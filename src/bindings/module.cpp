@@ -98,8 +98,14 @@ void define(nb::module_& m) {
   def<tri_inv>(m, "tri_inv", "a"_a, "upper"_a);
   def<cholesky_inv>(m, "cholesky_inv", "a"_a, "upper"_a);
   def<cholesky_logdet>(m, "cholesky_logdet", "L"_a);
-  def<gaussian_logpdf>(m, "gaussian_logpdf", "x"_a, "mean"_a, "cov"_a);
-  def<full_product>(m, "multiply", "a"_a, "b"_a);
+  def<gaussian_logpdf>(m, "gaussian_logpdf", "x"_a, "mean"_a, "cov"_a.none(), "factor"_a.none());
+  def<cholesky_delete>(m, "cholesky_delete", "L"_a, "index"_a, "upper"_a);
+  def<solve_spd>(m, "solve_spd", "a"_a, "b"_a, "upper"_a);
+  def<inv_spd>(m, "inv_spd", "a"_a, "upper"_a);
+  def<logdet_spd>(m, "logdet_spd", "a"_a, "upper"_a);
+  def<lstsq>(m, "lstsq", "a"_a, "b"_a, "ridge"_a);
+  def<gram>(m, "gram", "x"_a);
+  def<true_matmul>(m, "matmul", "a"_a, "b"_a);
   def<add_full_product>(m, "add_product", "s"_a, "a"_a, "b"_a, "sign"_a);
   m.def(
       "backend", [](const mx::StreamOrDevice& stream) { return backend(mx::to_stream(stream)); },

@@ -36,6 +36,12 @@ void add_product(const mx::array& s, int sign, const mx::array& a, Triangle a_tr
 void update(const mx::array* l, const mx::array& v, bool downdate, mx::array& out,
             mx::Stream stream);
 
+void border(const mx::array& l11, const mx::array& l21, const mx::array& l22, mx::array& l,
+            mx::Stream stream);
+
+void distances(const mx::array& l, const mx::array& x, const mx::array& mean, mx::array& squares,
+               mx::Stream stream);
+
 // The last axis of `factor` is the most columns to take. A negative `tol` means the default rule.
 void pivoted(const mx::array& a, double tol, mx::array& factor, mx::array& pivots, mx::array& rank,
              mx::Stream stream);

@@ -26,6 +26,16 @@ plan::View triangle_of(const plan::View& view, Triangle triangle) {
   return triangle == Triangle::kUpper ? plan::upper(view) : plan::lower(view);
 }
 
+// B^T. Where that is A, as in a Gram matrix, it gets A's buffer, so that a planner can tell.
+plan::View second_operand(const Operation& op, const mx::array& a, const mx::array& b,
+                          Triangle triangle) {
+  const plan::View view = plan::transposed(triangle_of(op.input(1), triangle));
+  plan::View twin = view;
+  twin.buffer = op.input(0).buffer;
+  const bool shares = a.data_shared_ptr() == b.data_shared_ptr() && a.offset() == b.offset();
+  return shares && plan::is_same(twin, op.input(0)) ? twin : view;
+}
+
 }  // namespace
 
 std::string_view backend() {
@@ -71,7 +81,7 @@ void multiply(const mx::array& a, Triangle a_triangle, const mx::array& b, Trian
   if (c.size() == 0) return;
   op.run(plan::Product{.batch = op.batch(),
                        .a = triangle_of(op.input(0), a_triangle),
-                       .b = plan::transposed(triangle_of(op.input(1), b_triangle)),
+                       .b = second_operand(op, a, b, b_triangle),
                        .c = triangle_of(op.output(), c_triangle),
                        .mirrored = c_triangle == Triangle::kMirrored});
 }
@@ -86,7 +96,7 @@ void add_product(const mx::array& s, int sign, const mx::array& a, Triangle a_tr
   if (c.size() == 0) return;
   op.run(plan::Product{.batch = op.batch(),
                        .a = triangle_of(op.input(0), a_triangle),
-                       .b = plan::transposed(triangle_of(op.input(1), b_triangle)),
+                       .b = second_operand(op, a, b, b_triangle),
                        .s = triangle_of(in_place ? op.output() : op.input(2), c_triangle),
                        .c = triangle_of(op.output(), c_triangle),
                        .sign = static_cast<float>(sign),
@@ -111,6 +121,23 @@ void update(const mx::array* l, const mx::array& v, bool downdate, mx::array& ou
   if (out.size() == 0) return;
   op.run(plan::Update{op.batch(), l ? op.input(1) : plan::View{}, op.input(0), op.output(),
                       downdate ? -1.0f : 1.0f});
+}
+
+void border(const std::vector<mx::array>& blocks, mx::array& l, mx::Stream stream) {
+  Operation op(blocks, {&l}, stream);
+  if (l.size() == 0) return;
+  op.run(plan::Border{op.batch(), op.input(0), op.input(1), op.input(2),
+                      blocks.size() > 3 ? op.input(3) : plan::View{}, op.output()});
+}
+
+void distances(const mx::array& l, const mx::array& x, const mx::array& mean, mx::array& squares,
+               mx::Stream stream) {
+  Operation op({l, x, mean}, {&squares}, stream);
+  if (squares.size() == 0) return;
+  const auto each = [&](int i) {
+    return plan::repeated(op.input(i), l.shape(-1), squares.shape(-1));
+  };
+  op.run(plan::Distances{op.batch(), op.input(0), each(1), each(2), op.output()});
 }
 
 void pivoted(const mx::array& a, double tol, mx::array& factor, mx::array& pivots, mx::array& rank,

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
 #include "common/triangle.h"
 #include "mlx/array.h"
@@ -67,6 +68,14 @@ void add_product(const mx::array& s, int sign, const mx::array& a, Triangle a_tr
 // out out^T = L L^T + V V^T, or minus for a downdate. A null `l` is zero.
 void update(const mx::array* l, const mx::array& v, bool downdate, mx::array& out,
             mx::Stream stream);
+
+// L = [L11 0; L21 L22], or NaN if L22 has failed. `blocks` has those three, and perhaps a V that
+// updates L22.
+void border(const std::vector<mx::array>& blocks, mx::array& l, mx::Stream stream);
+
+// |L^-1 (x - mean)|^2 for each column, as one row. An operand's one row or column repeats.
+void distances(const mx::array& l, const mx::array& x, const mx::array& mean, mx::array& squares,
+               mx::Stream stream);
 
 // The pivoted factor, to as many columns as `factor` has. A negative `tol` means the default rule.
 void pivoted(const mx::array& a, double tol, mx::array& factor, mx::array& pivots, mx::array& rank,

@@ -1,8 +1,11 @@
 #include "ops/checks.h"
 
+#include <cmath>
+
 #include "gpu/problems.h"
 #include "mlx/ops.h"
 #include "primitives/masks.h"
+#include "primitives/shapes.h"
 
 namespace mlx_cholesky {
 namespace {
@@ -83,6 +86,20 @@ mx::Shape common_batch(std::string_view op, std::string_view names, const mx::Sh
   } catch (const std::invalid_argument&) {
     refuse(op, "The batch shapes ", first, " and ", second, " of ", names, " do not broadcast.");
   }
+}
+
+mx::array checked_amounts(std::string_view op, std::string_view name, const ArrayOrNumber& amounts,
+                          mx::Dtype dtype, mx::Stream s) {
+  if (const double* number = std::get_if<double>(&amounts)) {
+    if (!(std::isfinite(*number) && *number >= 0)) {
+      refuse(op, name, " must be finite and not negative. Received ", *number, ".");
+    }
+    return as_matrices(mx::array(*number, dtype), s);
+  }
+  const auto& values = std::get<mx::array>(amounts);
+  if (values.dtype() == mx::complex64) refuse(op, name, " must be real. Received complex64.");
+  check_stream(op, values.dtype(), s);
+  return as_matrices(mx::astype(values, dtype, s), s);
 }
 
 System::System(const mx::array& matrix, const mx::array& rhs, mx::Stream s)

@@ -39,6 +39,10 @@ mx::Dtype common_dtype(std::string_view op, const Arrays& arrays, mx::Stream s);
 mx::Shape common_batch(std::string_view op, std::string_view names, const mx::Shape& first,
                        const mx::Shape& second);
 
+// A number that is finite and not negative, or a real array, as matrices of one entry.
+mx::array checked_amounts(std::string_view op, std::string_view name, const ArrayOrNumber& amounts,
+                          mx::Dtype dtype, mx::Stream s);
+
 // A validated system in the form that the primitives take: one type, and B a matrix.
 struct System {
   System(const mx::array& matrix, const mx::array& rhs, mx::Stream s);

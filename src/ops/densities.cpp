@@ -2,6 +2,7 @@
 #include "mlx/ops.h"
 #include "ops/checks.h"
 #include "primitives/shapes.h"
+#include "primitives/spd.h"
 
 namespace mlx_cholesky {
 namespace {
@@ -19,13 +20,22 @@ mx::array cholesky_logdet(const mx::array& l, mx::Stream s) {
   return mx::squeeze(log_determinant(l, s), {-2, -1}, s);
 }
 
-mx::array gaussian_logpdf(const mx::array& x, const ArrayOrNumber& mean, const mx::array& cov,
-                          mx::Stream s) {
+mx::array logdet_spd(const mx::array& a, bool upper, mx::Stream s) {
+  check_matrix("logdet_spd", "Determinants are", a, s);
+  return mx::squeeze(spd_log_determinant(factored(transposed_if(upper, a, s), s), s), {-2, -1}, s);
+}
+
+mx::array gaussian_logpdf(const mx::array& x, const ArrayOrNumber& mean,
+                          const std::optional<mx::array>& cov,
+                          const std::optional<mx::array>& factor, mx::Stream s) {
   constexpr std::string_view op = "gaussian_logpdf";
-  check_matrix(op, "Densities are", cov, s);
-  const int n = cov.shape(-1);
+  if (cov.has_value() == factor.has_value()) refuse(op, "Pass either cov or factor, and not both.");
+  const mx::array& matrix = cov ? *cov : *factor;
+  const std::string name = cov ? "cov" : "factor";
+  check_matrix(op, "Densities are", matrix, s);
+  const int n = matrix.shape(-1);
   if (x.ndim() == 0 || x.shape(-1) != n) {
-    refuse(op, "x must have shape (..., n), where cov with shape ", cov.shape(),
+    refuse(op, "x must have shape (..., n), where ", name, " with shape ", matrix.shape(),
            " has n rows. Received array with shape ", x.shape(), ".");
   }
   const auto* given = std::get_if<mx::array>(&mean);
@@ -33,14 +43,15 @@ mx::array gaussian_logpdf(const mx::array& x, const ArrayOrNumber& mean, const m
     refuse(op, "mean must broadcast against x with shape ", x.shape(),
            ". Received array with shape ", given->shape(), ".");
   }
-  const mx::Dtype dtype = common_dtype(op, {cov, x, given ? *given : x}, s);
+  const mx::Dtype dtype = common_dtype(op, {matrix, x, given ? *given : x}, s);
   const auto points = as_columns(x, dtype, s);
   const auto means =
       as_columns(given ? *given : mx::array(std::get<double>(mean), dtype), dtype, s);
-  common_batch(op, "the points and cov",
+  common_batch(op, "the points and " + name,
                common_batch(op, "x and mean", batch_shape(points), batch_shape(means)),
-               batch_shape(cov));
-  return mx::squeeze(log_density(points, means, mx::astype(cov, dtype, s), s), {-2, -1}, s);
+               batch_shape(matrix));
+  const auto density = cov ? log_density : log_density_from_factor;
+  return mx::squeeze(density(points, means, mx::astype(matrix, dtype, s), s), {-2, -1}, s);
 }
 
 }  // namespace mlx_cholesky

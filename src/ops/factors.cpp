@@ -1,6 +1,5 @@
 // Factorizations of a symmetric matrix.
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 #include "mlx/ops.h"
@@ -19,20 +18,12 @@ constexpr int kMostTries = 64;
 // As matrices of one entry, over a's batch.
 mx::array checked_jitter(std::string_view op, const ArrayOrNumber& jitter, const mx::array& a,
                          mx::Stream s) {
-  if (const double* number = std::get_if<double>(&jitter)) {
-    if (!(std::isfinite(*number) && *number >= 0)) {
-      refuse(op, "jitter must be finite and not negative. Received ", *number, ".");
-    }
-    return as_matrices(mx::array(*number, a.dtype()), s);
-  }
-  const auto& values = std::get<mx::array>(jitter);
-  if (values.dtype() == mx::complex64) refuse(op, "jitter must be real. Received complex64.");
-  check_stream(op, values.dtype(), s);
-  if (common_batch(op, "a and jitter", batch_shape(a), values.shape()) != batch_shape(a)) {
+  const auto amounts = checked_amounts(op, "jitter", jitter, a.dtype(), s);
+  if (common_batch(op, "a and jitter", batch_shape(a), batch_shape(amounts)) != batch_shape(a)) {
     refuse(op, "jitter must broadcast to the batch shape ", batch_shape(a),
-           ". Received array with shape ", values.shape(), ".");
+           ". Received array with shape ", batch_shape(amounts), ".");
   }
-  return as_matrices(mx::astype(mx::stop_gradient(values, s), a.dtype(), s), s);
+  return mx::stop_gradient(amounts, s);
 }
 
 }  // namespace

@@ -36,6 +36,7 @@ mx::array cholesky_update(const mx::array& l, const mx::array& v, bool downdate,
 mx::array triangularize(const mx::array& m, mx::Stream s);
 mx::array cholesky_append(const mx::array& l, const mx::array& b, const mx::array& c, bool upper,
                           mx::Stream s);
+mx::array cholesky_delete(const mx::array& l, int64_t index, bool upper, mx::Stream s);
 
 // ops/solves.cpp
 
@@ -44,16 +45,23 @@ mx::array solve_triangular(const mx::array& a, const mx::array& b, bool upper, b
 mx::array cholesky_solve(const mx::array& l, const mx::array& b, bool upper, mx::Stream s);
 mx::array tri_inv(const mx::array& a, bool upper, mx::Stream s);
 mx::array cholesky_inv(const mx::array& l, bool upper, mx::Stream s);
+mx::array solve_spd(const mx::array& a, const mx::array& b, bool upper, mx::Stream s);
+mx::array inv_spd(const mx::array& a, bool upper, mx::Stream s);
+mx::array lstsq(const mx::array& a, const mx::array& b, const ArrayOrNumber& ridge, mx::Stream s);
 
 // ops/densities.cpp
 
 mx::array cholesky_logdet(const mx::array& l, mx::Stream s);
-mx::array gaussian_logpdf(const mx::array& x, const ArrayOrNumber& mean, const mx::array& cov,
-                          mx::Stream s);
+mx::array logdet_spd(const mx::array& a, bool upper, mx::Stream s);
+mx::array gaussian_logpdf(const mx::array& x, const ArrayOrNumber& mean,
+                          const std::optional<mx::array>& cov,
+                          const std::optional<mx::array>& factor, mx::Stream s);
 
-// ops/products.cpp: A B and S + sign A B at full precision, for mlx_cholesky.distributed.
+// ops/products.cpp
 
-mx::array full_product(const mx::array& a, const mx::array& b, mx::Stream s);
+mx::array gram(const mx::array& x, mx::Stream s);
+mx::array true_matmul(const mx::array& a, const mx::array& b, mx::Stream s);
+// S + sign A B, for mlx_cholesky.distributed.
 mx::array add_full_product(const mx::array& addend, const mx::array& a, const mx::array& b,
                            int sign, mx::Stream s);
 

@@ -1,11 +1,30 @@
 // Products that never round to TF32, and that run on BLAS on a CPU stream.
+#include "mlx/ops.h"
 #include "ops/checks.h"
+#include "primitives/masks.h"
+#include "primitives/shapes.h"
 
 namespace mlx_cholesky {
 
-mx::array full_product(const mx::array& a, const mx::array& b, mx::Stream s) {
-  common_dtype("multiply", {a, b}, s);
-  return multiply({a}, {b}, Triangle::kFull, s);
+mx::array gram(const mx::array& x, mx::Stream s) {
+  const bool is_half = x.dtype() == mx::float16 || x.dtype() == mx::bfloat16;
+  const auto wide = is_half ? mx::astype(x, mx::float32, s) : x;
+  check_stack("gram", wide);
+  check_stream("gram", wide.dtype(), s);
+  return multiply({transposed(wide, s)}, {wide}, Triangle::kMirrored, s);
+}
+
+mx::array true_matmul(const mx::array& a, const mx::array& b, mx::Stream s) {
+  constexpr std::string_view op = "matmul";
+  if (a.ndim() == 0 || b.ndim() == 0 || a.shape(-1) != b.shape(b.ndim() == 1 ? -1 : -2)) {
+    refuse(op, "Last dimension of first input with shape ", a.shape(),
+           " must match second to last dimension of second input with shape ", b.shape(), ".");
+  }
+  common_dtype(op, {a, b}, s);
+  const System system(a.ndim() == 1 ? mx::expand_dims(a, 0, s) : a, b, s);
+  common_batch(op, "a and b", batch_shape(system.a), batch_shape(system.b));
+  const auto c = multiply({system.a}, {system.b}, Triangle::kFull, s);
+  return system.shaped_like_rhs(a.ndim() == 1 ? mx::squeeze(c, -2, s) : c, s);
 }
 
 mx::array add_full_product(const mx::array& addend, const mx::array& a, const mx::array& b,

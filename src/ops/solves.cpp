@@ -1,6 +1,8 @@
-// Solves and inverses, with a triangular matrix or with a factor.
+// Solves, inverses and least squares.
 #include "ops/checks.h"
 #include "primitives/masks.h"
+#include "primitives/shapes.h"
+#include "primitives/spd.h"
 
 namespace mlx_cholesky {
 
@@ -30,6 +32,40 @@ mx::array tri_inv(const mx::array& a, bool upper, mx::Stream s) {
 mx::array cholesky_inv(const mx::array& l, bool upper, mx::Stream s) {
   check_matrix("cholesky_inv", "Cholesky inverse is", l, s);
   return inverse_from_factor(transposed_if(upper, l, s), s);
+}
+
+mx::array solve_spd(const mx::array& a, const mx::array& b, bool upper, mx::Stream s) {
+  check_system("solve_spd", a, b, s);
+  check_dtype("solve_spd", a);
+  const System system(a, b, s);
+  common_batch("solve_spd", "a and b", batch_shape(a), batch_shape(system.b));
+  const Factored f = factored(transposed_if(upper, system.a, s), s);
+  return system.shaped_like_rhs(spd_solve(f, system.b, s), s);
+}
+
+mx::array inv_spd(const mx::array& a, bool upper, mx::Stream s) {
+  check_matrix("inv_spd", "Inverses are", a, s);
+  return spd_inverse(factored(transposed_if(upper, a, s), s), s);
+}
+
+mx::array lstsq(const mx::array& a, const mx::array& b, const ArrayOrNumber& ridge, mx::Stream s) {
+  constexpr std::string_view op = "lstsq";
+  check_stack(op, a);
+  if (b.ndim() == 0 || b.shape(b.ndim() == 1 ? -1 : -2) != a.shape(-2)) {
+    refuse(op, "b must have shape (m,) or (..., m, k), where a with shape ", a.shape(),
+           " has m rows. Received array with shape ", b.shape(), ".");
+  }
+  const auto ridges = checked_amounts(op, "ridge", ridge, common_dtype(op, {a, b}, s), s);
+  const bool has_ridge = ridge.index() == 0 || std::get<double>(ridge) > 0;
+  if (!has_ridge && a.shape(-2) < a.shape(-1)) {
+    refuse(op, "a with shape ", a.shape(), " has fewer rows than columns, so it needs a ridge.");
+  }
+  const System system(a, b, s);
+  common_batch(op, "a and b, and of ridge,",
+               common_batch(op, "a and b", batch_shape(a), batch_shape(system.b)),
+               batch_shape(ridges));
+  return system.shaped_like_rhs(
+      least_squares(system.a, system.b, has_ridge ? std::optional(ridges) : std::nullopt, s), s);
 }
 
 }  // namespace mlx_cholesky

@@ -3,7 +3,6 @@
 #include "ops/checks.h"
 #include "primitives/masks.h"
 #include "primitives/shapes.h"
-#include "primitives/sums.h"
 
 namespace mlx_cholesky {
 
@@ -51,18 +50,23 @@ mx::array cholesky_append(const mx::array& l, const mx::array& b, const mx::arra
   const auto corner = transposed_if(upper, mx::astype(c, dtype, s), s);
   const auto schur = add_product(corner, -1, {transposed(x, s)}, {x}, Triangle::kFull, s);
   const auto r = factor_complement(schur, x, corner, s);
+  return transposed_if(upper, bordered(old, transposed(x, s), r, std::nullopt, s), s);
+}
 
-  // For each matrix of the batch: zero, or NaN if it failed.
-  const auto verdict = scaled(sum_along(diagonal(mx::stop_gradient(r, s), s), -2, s), 0, s);
-  const auto border = spread(x, verdict, s);
-  const auto top = mx::concatenate({spread(old, verdict, s), border}, -1, s);
-  const auto bottom = mx::concatenate({transposed(border, s), r}, -1, s);
-  const auto whole = mx::concatenate({top, bottom}, -2, s);
-
-  // One pass, in place, clears what is above the diagonal and adds the verdict to the rest.
-  const auto column = spread(verdict, row_numbers(whole, s), s);
-  const auto grown = add_product(whole, 1, {column}, {transposed(column, s)}, Triangle::kLower, s);
-  return transposed_if(upper, grown, s);
+// The rows above stay. Those below lose a column, which updates their own corner.
+mx::array cholesky_delete(const mx::array& l, int64_t index, bool upper, mx::Stream s) {
+  constexpr std::string_view op = "cholesky_delete";
+  check_matrix(op, "Deleting is", l, s);
+  const int n = l.shape(-1);
+  if (index < -n || index >= n) {
+    refuse(op, "Index ", index, " is out of range for a factor with ", n, " rows.");
+  }
+  const auto old = transposed_if(upper, l, s);
+  const int i = static_cast<int>(index < 0 ? index + n : index);
+  const auto kept =
+      bordered(part(old, {0, i}, {0, i}, s), part(old, {i + 1, n}, {0, i}, s),
+               part(old, {i + 1, n}, {i + 1, n}, s), part(old, {i + 1, n}, {i, i + 1}, s), s);
+  return transposed_if(upper, kept, s);
 }
 
 }  // namespace mlx_cholesky

@@ -79,6 +79,17 @@ struct Update {
   float sign = 1;
 };
 
+// L = [L11 0; L21 L22], or NaN if L22 has failed. L22 is first updated by V, unless that is left
+// out.
+struct Border {
+  Batch batch;
+  View l11;
+  View l21;
+  View l22;
+  View v;
+  View l;
+};
+
 // F F^T approximates A, from A's lower triangle. F is row-major and may have no columns, or no rows
 // either. `pivots` has a row for each matrix and `rank` an entry, in order.
 struct Pivoted {
@@ -97,6 +108,15 @@ struct LogDeterminant {
   View value;
 };
 
+// |L^-1 (X - mean)|^2 for each column, as one row.
+struct Distances {
+  Batch batch;
+  View l;
+  View x;
+  View mean;
+  View squares;
+};
+
 // G = weight (alpha alpha^T - (L L^T)^-1) / 2, for a matrix of at most a tile.
 struct DensityGradient {
   Batch batch;
@@ -112,7 +132,9 @@ void schedule(Plan& plan, const JitteredFactor& problem);
 void schedule(Plan& plan, const Solve& problem);
 void schedule(Plan& plan, const Invert& problem);
 void schedule(Plan& plan, const Update& problem);
+void schedule(Plan& plan, const Border& problem);
 void schedule(Plan& plan, const Pivoted& problem);
+void schedule(Plan& plan, const Distances& problem);
 void schedule(Plan& plan, const LogDeterminant& problem);
 void schedule(Plan& plan, const DensityGradient& problem);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "plan/record.h"
@@ -14,6 +15,10 @@ inline View submatrix(View view, int row, int col, int rows, int cols) {
   view.rows = rows;
   view.cols = cols;
   return view;
+}
+
+inline View columns(const View& view, int64_t left, int64_t count) {
+  return submatrix(view, 0, static_cast<int>(left), view.rows, static_cast<int>(count));
 }
 
 inline View transposed(View view) {
@@ -41,6 +46,14 @@ inline View upper(View view) {
   return view;
 }
 
+inline bool is_same(const View& a, const View& b) {
+  const auto fields = [](const View& v) {
+    return std::tie(v.buffer, v.offset, v.row_stride, v.col_stride, v.rows, v.cols, v.diagonal,
+                    v.below, v.above);
+  };
+  return fields(a) == fields(b) && std::ranges::equal(a.batch_strides, b.batch_strides);
+}
+
 inline bool is_full(const View& view) {
   return view.rows == 0 || (view.below && view.above);
 }
@@ -52,10 +65,16 @@ inline View simplified(View view) {
   return view;
 }
 
+// With its one row, or its one column, repeated to this size.
+inline View repeated(View view, int rows, int cols) {
+  if (view.rows == 1) view.row_stride = 0;
+  if (view.cols == 1) view.col_stride = 0;
+  return submatrix(view, 0, 0, rows, cols);
+}
+
 // n x n, from a view of one entry that holds 1.
 inline View identity(View one, int n) {
-  one.row_stride = one.col_stride = 0;
-  return lower(upper(submatrix(one, 0, 0, n, n)));
+  return lower(upper(repeated(one, n, n)));
 }
 
 // The columns [first, last) outside which `rows` rows of a view, from `top` down, are zero.

@@ -14,67 +14,95 @@
 namespace mlx_cholesky {
 namespace {
 
-// f(vectors), where f applies `matrix` from the left. The longest batch axis along which the
-// vectors share a matrix becomes f's columns, so that the matrix is read once for all of them.
-template <typename F>
-mx::array by_columns(const mx::array& matrix, const mx::array& vectors, F f, mx::Stream s) {
+// With fewer points for a covariance, most of a simdgroup would have none.
+constexpr int kManyPoints = 32;
+
+// The longest batch axis along which vectors of this shape share a matrix, or else their last axis,
+// which has length one.
+int shared_axis(const mx::array& matrix, const mx::Shape& vectors, mx::Stream s) {
   const int own_axes = static_cast<int>(matrix.ndim());
   const bool may_grow = is_shapeless(matrix, s);
   int best = -1;
-  for (int axis = -3; axis >= -static_cast<int>(vectors.ndim()); --axis) {
+  for (int axis = -3; axis >= -static_cast<int>(vectors.size()); --axis) {
     const bool is_shared = -axis > own_axes || (matrix.shape(axis) == 1 && !may_grow);
-    if (is_shared && vectors.shape(axis) > vectors.shape(best)) best = axis;
+    if (is_shared && vectors.end()[axis] > vectors.end()[best]) best = axis;
   }
-  return best == -1 ? f(vectors) : mx::swapaxes(f(mx::swapaxes(vectors, best, -1, s)), best, -1, s);
+  return best;
+}
+
+// f(vectors), where f applies `matrix` from the left. That axis becomes f's columns, so that the
+// matrix is read once for all of them.
+template <typename F>
+mx::array by_columns(const mx::array& matrix, const mx::array& vectors, F f, mx::Stream s) {
+  const int axis = shared_axis(matrix, vectors.shape(), s);
+  return axis == -1 ? f(vectors) : mx::swapaxes(f(mx::swapaxes(vectors, axis, -1, s)), axis, -1, s);
 }
 
 mx::array solve_vectors(const Operand& a, const mx::array& vectors, mx::Stream s) {
   return by_columns(a.values, vectors, [&](const mx::array& b) { return solve(a, b, s); }, s);
 }
 
-// With C = L L^T, z = L^-1 (x - mean) and alpha = L^-T z, the value is
-// -sum (z_i^2 / 2 + log L_ii + log(2 pi) / 2), and its differential is
-// -alpha^T (dx - dmean) + trace((alpha alpha^T - C^-1) dC) / 2.
-class LogDensity : public ClosedForm<LogDensity, 3> {
- public:
-  using ClosedForm::ClosedForm;
+mx::array whitened(const mx::array& x, const mx::array& mean, const mx::array& l, mx::Stream s) {
+  return solve_vectors({l, Triangle::kLower}, combine(mx::subtract, x, mean, s), s);
+}
 
-  const char* name() const override { return "LogDensity"; }
+// With C = L L^T, z = L^-1 (x - mean) and alpha = L^-T z, the value is
+// -sum (z_i^2 / 2 + log |L_ii| + log(2 pi) / 2). Its differential is -alpha^T (dx - dmean), plus
+// trace((alpha alpha^T - C^-1) dC) / 2, which is alpha^T dL z - sum dL_ii / L_ii.
+//
+// The inputs are x, the mean, the argument C or L, and L; then z, if the value took it; and the
+// value.
+template <bool kTakesFactor>
+class LogDensity : public ClosedForm<LogDensity<kTakesFactor>, 3> {
+ public:
+  using ClosedForm<LogDensity, 3>::ClosedForm;
+  using BasePrimitive::stream;
+
+  const char* name() const override { return kTakesFactor ? "FactorLogDensity" : "LogDensity"; }
 
  private:
-  enum Input { kX, kMean, kCov, kFactor, kWhitened, kValue };
+  enum Input { kX, kMean, kMatrix, kFactor, kWhitened };
 
   Shapes result_shapes(const Arrays& inputs) const override {
-    check_fit(inputs[kX].shape(-2) == inputs[kCov].shape(-1), inputs[kCov], inputs[kX]);
-    return {inputs[kValue].shape()};
+    check_fit(inputs[kX].shape(-2) == inputs[kMatrix].shape(-1), inputs[kMatrix], inputs[kX]);
+    return {inputs.back().shape()};
   }
 
-  static Factored covariance(const Arrays& primals) { return {primals[kCov], primals[kFactor]}; }
+  static Factored covariance(const Arrays& primals) { return {primals[kMatrix], primals[kFactor]}; }
 
-  mx::array find_alpha(const Arrays& primals) const {
+  // z and alpha. Where C is the argument, z is a constant.
+  std::pair<mx::array, mx::array> find_vectors(const Arrays& primals) const {
     const mx::Stream s = stream();
-    const Operand lt{transposed(primals[kFactor], s), Triangle::kUpper};
-    return spd_solve(covariance(primals), combine(mx::subtract, primals[kX], primals[kMean], s),
-                     solve_vectors(lt, primals[kWhitened], s), s);
+    const mx::array &x = primals[kX], &mean = primals[kMean];
+    const mx::array& l = primals[kTakesFactor ? kMatrix : kFactor];
+    const bool is_known = !kTakesFactor && primals.size() > kWhitened + 1;
+    const auto z = is_known ? primals[kWhitened] : whitened(x, mean, l, s);
+    const auto alpha = solve_vectors({transposed(l, s), Triangle::kUpper}, z, s);
+    if (kTakesFactor) return {z, alpha};
+    return {z, spd_solve(covariance(primals), combine(mx::subtract, x, mean, s), alpha, s)};
   }
 
-  // alpha^T (dmean - dx + dC alpha / 2) - sum(C^-1 * dC) / 2
+  // alpha^T (dmean - dx + dC alpha / 2) - sum(C^-1 * dC) / 2, or the same in L.
   mx::array push_forward(const Arrays& primals, const Arrays&,
                          const Derivatives& tangents) const override {
     const mx::Stream s = stream();
-    const auto alpha = find_alpha(primals);
+    const auto [z, alpha] = find_vectors(primals);
     mx::array direction(0.0, alpha.dtype());
     if (tangents[kMean]) direction = *tangents[kMean];
     if (tangents[kX]) direction = combine(mx::subtract, direction, *tangents[kX], s);
-    if (!tangents[kCov]) return sum_along(combine(mx::multiply, alpha, direction, s), -2, s);
+    if (!tangents[kMatrix]) return sum_along(combine(mx::multiply, alpha, direction, s), -2, s);
 
-    const auto half = scaled(*tangents[kCov], 0.5, s);
-    const auto times_half = [&](const mx::array& b) {
-      return multiply({half}, {b}, Triangle::kFull, s);
+    const Operand change = kTakesFactor ? Operand{*tangents[kMatrix], Triangle::kLower}
+                                        : Operand{scaled(*tangents[kMatrix], 0.5, s)};
+    const auto times = [&](const mx::array& b) {
+      return multiply(change, {b}, Triangle::kFull, s);
     };
-    direction = combine(mx::add, direction, by_columns(half, alpha, times_half, s), s);
-    const auto inverse = spd_inverse(covariance(primals), s);
-    const auto traces = sum_along(mx::multiply(inverse, half, s), -1, s);
+    direction = combine(mx::add, direction,
+                        by_columns(change.values, kTakesFactor ? z : alpha, times, s), s);
+    const auto traces =
+        kTakesFactor
+            ? mx::divide(diagonal(change.values, s), diagonal(primals[kMatrix], s), s)
+            : sum_along(mx::multiply(spd_inverse(covariance(primals), s), change.values, s), -1, s);
     return sum_along(combine(mx::subtract, combine(mx::multiply, alpha, direction, s), traces, s),
                      -2, s);
   }
@@ -82,39 +110,74 @@ class LogDensity : public ClosedForm<LogDensity, 3> {
   Derivatives pull_back(const Arrays& primals, const Arrays&, const mx::array& cotangent,
                         const std::vector<bool>& wanted) const override {
     const mx::Stream s = stream();
-    const auto alpha = find_alpha(primals);
+    const auto [z, alpha] = find_vectors(primals);
+    const auto counts = contributes(primals.back(), cotangent, s);
+    const auto weighted = combine(mx::multiply, keep(counts, alpha, s), cotangent, s);
     Derivatives gradients(3);
-    if (wanted[kX] || wanted[kMean]) {
-      const auto kept = keep(contributes(primals[kValue], cotangent, s), alpha, s);
-      const auto weighted = combine(mx::multiply, kept, cotangent, s);
-      if (wanted[kX]) gradients[kX] = mx::negative(sum_like(weighted, primals[kX], s), s);
-      if (wanted[kMean]) gradients[kMean] = sum_like(weighted, primals[kMean], s);
-    }
-    if (wanted[kCov]) {
-      gradients[kCov] =
-          covariance_gradient(covariance(primals), alpha, cotangent, primals[kValue], s);
+    if (wanted[kX]) gradients[kX] = mx::negative(sum_like(weighted, primals[kX], s), s);
+    if (wanted[kMean]) gradients[kMean] = sum_like(weighted, primals[kMean], s);
+    if (wanted[kMatrix] && kTakesFactor) {
+      const mx::array& l = primals[kMatrix];
+      const auto pivots = diagonal(l, s);
+      const auto ratios = keep(counts, combine(mx::divide, cotangent, pivots, s), s);
+      const auto [left, right] = merge_like({weighted}, {transposed(keep(counts, z, s), s)}, l, s);
+      gradients[kMatrix] =
+          add_product(diagonal_matrix(mx::negative(sum_like(ratios, pivots, s), s), s), 1, left,
+                      right, Triangle::kLower, s);
+    } else if (wanted[kMatrix]) {
+      gradients[kMatrix] =
+          covariance_gradient(covariance(primals), alpha, cotangent, primals.back(), s);
     }
     return gradients;
   }
 };
 
+// The inputs of LogDensity, given `logs`, the column of log |L_ii|.
+//
+// Once an entry of z has overflowed, substitution turns later ones into NaN. They stand for
+// infinity, unless the point itself has a NaN.
+Arrays with_value(const mx::array& x, const mx::array& mean, const mx::array& matrix,
+                  const mx::array& l, const mx::array& logs, mx::Stream s) {
+  const mx::array infinity(std::numeric_limits<double>::infinity(), l.dtype());
+  const auto constants =
+      mx::subtract(mx::array(-0.5 * std::log(2 * std::numbers::pi), l.dtype()), logs, s);
+  const auto halved = [&](const mx::array& squares, const mx::array& sizes) {
+    const auto beyond = spread(mx::add(sizes, infinity, s), squares, s);
+    return mx::where(mx::isnan(squares, s), beyond, scaled(squares, 0.5, s), s);
+  };
+  const mx::Shape points = mx::broadcast_shapes(x.shape(), mean.shape());
+  const int axis = shared_axis(l, points, s);
+  if (points.end()[axis] < kManyPoints) {
+    const auto deviation = combine(mx::subtract, x, mean, s);
+    const auto z = solve_vectors({l, Triangle::kLower}, deviation, s);
+    const auto halves = halved(mx::square(z, s), mx::abs(deviation, s));
+    return {x, mean, matrix, l, z, sum_along(combine(mx::subtract, constants, halves, s), -2, s)};
+  }
+  const auto as_columns = [&](mx::array y) {
+    while (static_cast<int>(y.ndim()) < -axis) y = mx::expand_dims(y, 0, s);
+    return mx::swapaxes(y, axis, -1, s);
+  };
+  const auto size_of = [&](const mx::array& y) { return sum_along(mx::abs(y, s), -2, s); };
+  const auto squares = squared_distances(l, as_columns(x), as_columns(mean), s);
+  const auto halves =
+      halved(mx::swapaxes(squares, axis, -1, s), combine(mx::add, size_of(x), size_of(mean), s));
+  return {x, mean, matrix, l, combine(mx::subtract, sum_along(constants, -2, s), halves, s)};
+}
+
 }  // namespace
 
 mx::array log_density(const mx::array& x, const mx::array& mean, const mx::array& cov,
                       mx::Stream s) {
-  const auto l = factor(cov, /*with_info=*/false, s)[0];
-  const auto deviation = combine(mx::subtract, x, mean, s);
-  const auto z = solve_vectors({l, Triangle::kLower}, deviation, s);
-  const mx::array constant(-0.5 * std::log(2 * std::numbers::pi), cov.dtype());
-  const auto logs = mx::log(diagonal(l, s), s);
-  // Once an entry of z has overflowed, substitution turns later ones into NaN. They stand for
-  // infinity, unless the point itself has a NaN there.
-  const mx::array infinity(std::numeric_limits<double>::infinity(), cov.dtype());
-  const auto halves = scaled(mx::square(z, s), 0.5, s);
-  const auto beyond = mx::add(mx::abs(deviation, s), infinity, s);
-  const auto squares = mx::where(mx::isnan(halves, s), spread(beyond, halves, s), halves, s);
-  const auto terms = combine(mx::subtract, mx::subtract(constant, logs, s), squares, s);
-  return LogDensity::attach({x, mean, cov, l, z, sum_along(terms, -2, s)}, s);
+  const auto l = factored(cov, s).l;
+  return LogDensity<false>::attach(with_value(x, mean, cov, l, mx::log(diagonal(l, s), s), s), s);
+}
+
+mx::array log_density_from_factor(const mx::array& x, const mx::array& mean, const mx::array& l,
+                                  mx::Stream s) {
+  // These zeros are NaN for a factor that no point could be solved with.
+  const auto pivots = diagonal(l, s), zeros = solve({l, Triangle::kLower}, scaled(pivots, 0, s), s);
+  const auto logs = mx::add(mx::log(mx::abs(pivots, s), s), zeros, s);
+  return LogDensity<true>::attach(with_value(x, mean, l, l, logs, s), s);
 }
 
 }  // namespace mlx_cholesky

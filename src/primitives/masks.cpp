@@ -143,6 +143,14 @@ mx::array diagonal(const mx::array& x, mx::Stream s) {
 }
 
 // Where the size may be recorded, the numbers need not wait for `x`, nor hold on to its buffer.
+mx::array part(const mx::array& x, std::pair<int, int> rows, std::pair<int, int> columns,
+               mx::Stream s) {
+  mx::Shape start(x.ndim(), 0), stop = x.shape();
+  std::tie(start.end()[-2], stop.end()[-2]) = rows;
+  std::tie(start.end()[-1], stop.end()[-1]) = columns;
+  return mx::slice(x, std::move(start), std::move(stop), s);
+}
+
 mx::array row_numbers(const mx::array& x, mx::Stream s) {
   if (!is_shapeless(x, s)) return mx::expand_dims(mx::arange(x.shape(-2), s), 1, s);
   return {{x.shape(-2), 1}, mx::int32, std::make_shared<RowNumbers>(s), {mx::stop_gradient(x, s)}};

@@ -10,6 +10,10 @@ mx::array transposed(const mx::array& x, mx::Stream s);
 Operand transposed(const Operand& x, mx::Stream s);
 mx::array diagonal(const mx::array& x, mx::Stream s);
 
+// The rows and the columns [first, last). Unlike the rest, this view records its sizes.
+mx::array part(const mx::array& x, std::pair<int, int> rows, std::pair<int, int> columns,
+               mx::Stream s);
+
 // One column that numbers the rows of `x`, from zero.
 mx::array row_numbers(const mx::array& x, mx::Stream s);
 

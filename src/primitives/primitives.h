@@ -56,6 +56,14 @@ Arrays factor_with_pivots(const mx::array& a, int max_rank, double tol, mx::Stre
 mx::array update(const std::optional<mx::array>& l, const mx::array& v, bool downdate,
                  mx::Stream s);
 
+// The factor [L11 0; L21 L22], or NaN if L22 is. With `v`, L22 is first updated by that.
+mx::array bordered(const mx::array& l11, const mx::array& l21, const mx::array& l22,
+                   const std::optional<mx::array>& v, mx::Stream s);
+
+// The X that minimizes |A X - B|^2 + ridge |X|^2. `ridge` is (..., 1, 1).
+mx::array least_squares(const mx::array& a, const mx::array& b,
+                        const std::optional<mx::array>& ridge, mx::Stream s);
+
 // A^-1 B, for a triangular A. The second form takes A's diagonal to be ones.
 mx::array solve(const Operand& a, const mx::array& b, mx::Stream s);
 mx::array solve_unit(const Operand& a, const mx::array& b, mx::Stream s);
@@ -80,5 +88,12 @@ mx::array log_determinant(const mx::array& l, mx::Stream s);
 // The logarithm of the normal density at the columns `x`, as (..., 1, 1). `mean` has one row or n.
 mx::array log_density(const mx::array& x, const mx::array& mean, const mx::array& cov,
                       mx::Stream s);
+mx::array log_density_from_factor(const mx::array& x, const mx::array& mean, const mx::array& l,
+                                  mx::Stream s);
+
+// |L^-1 (x - mean)|^2 for each column, as one row. `mean` may have one row, or one column. This has
+// no derivative.
+mx::array squared_distances(const mx::array& l, const mx::array& x, const mx::array& mean,
+                            mx::Stream s);
 
 }  // namespace mlx_cholesky

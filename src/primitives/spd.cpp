@@ -76,7 +76,34 @@ class SpdInverse : public ClosedForm<SpdInverse, 1> {
   }
 };
 
+// The inputs are A, L and the value, whose differential is trace(A^-1 dA).
+class SpdLogDeterminant : public ClosedForm<SpdLogDeterminant, 1> {
+ public:
+  using ClosedForm::ClosedForm;
+
+  const char* name() const override { return "SpdLogDeterminant"; }
+
+ private:
+  mx::array times_inverse(const Arrays& primals, const mx::array& x) const {
+    return combine(mx::multiply, spd_inverse({primals[0], primals[1]}, stream()), x, stream());
+  }
+
+  mx::array push_forward(const Arrays& primals, const Arrays&,
+                         const Derivatives& tangents) const override {
+    return sum_along(sum_along(times_inverse(primals, *tangents[0]), -1, stream()), -2, stream());
+  }
+
+  Derivatives pull_back(const Arrays& primals, const Arrays&, const mx::array& cotangent,
+                        const std::vector<bool>&) const override {
+    return {share_of(is_used(cotangent, stream()), times_inverse(primals, cotangent), stream())};
+  }
+};
+
 }  // namespace
+
+Factored factored(const mx::array& a, mx::Stream s) {
+  return {a, factor(a, /*with_info=*/false, s)[0]};
+}
 
 mx::array spd_solve(const Factored& f, const mx::array& b, mx::Stream s) {
   const Operand l{f.l, Triangle::kLower};
@@ -89,6 +116,12 @@ mx::array spd_solve(const Factored& f, const mx::array& b, const mx::array& x, m
 
 mx::array spd_inverse(const Factored& f, mx::Stream s) {
   return SpdInverse::attach({f.a, inverse_from_factor(f.l, s)}, s);
+}
+
+mx::array spd_log_determinant(const Factored& f, mx::Stream s) {
+  const auto value = log_determinant(f.l, s);
+  // Zero times a singular factor's infinity is NaN.
+  return SpdLogDeterminant::attach({f.a, f.l, mx::add(value, scaled(value, 0, s), s)}, s);
 }
 
 }  // namespace mlx_cholesky

@@ -152,7 +152,7 @@ def test_a_sum_of_millions_of_terms_is_rounded_once(layout):
     a[1] += gaussian(a.shape[1])
     x = LAYOUTS[layout](to_mlx(a))
     want = a.astype(np.float64) @ a.T
-    np.testing.assert_allclose(np.array(_ext.multiply(x, x.T)), want, rtol=ulps(1, np.float32))
+    np.testing.assert_allclose(np.array(mc.matmul(x, x.T)), want, rtol=ulps(1, np.float32))
 
 
 @needs_float32
@@ -341,7 +341,7 @@ def test_adding_a_product_takes_over_a_buffer_that_nothing_else_holds():
     a = mx.ones((300, 2), mx.float64)
 
     def three_steps():
-        s = _ext.multiply(a, a.T)
+        s = mc.matmul(a, a.T)
         for _ in range(3):
             s = _ext.add_product(s, a, a.T, -1)
         return s

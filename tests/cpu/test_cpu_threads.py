@@ -64,7 +64,7 @@ def every_result(a, v):
         mc.cholesky_update(lower, v[..., :1]),
         mc.pivoted_cholesky(a)[0],
         _ext.add_product(a, a, lower, -1),
-        _ext.multiply(long, long.T),
+        mc.matmul(long, long.T),
     ]
     return [np.array(x) for x in results]
 

@@ -41,5 +41,6 @@ def test_the_snippets_give_the_values_in_their_comments():
 
 @pytest.mark.usefixtures("kernels")
 def test_the_examples_in_the_docstrings():
-    results = doctest.testmod(mc.linalg)
-    assert results.attempted > 10 and results.failed == 0
+    modules = {inspect.getmodule(getattr(mc, name)) for name in mc.linalg.__all__}
+    failed, attempted = map(sum, zip(*map(doctest.testmod, modules), strict=True))
+    assert attempted > 10 and failed == 0

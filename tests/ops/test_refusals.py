@@ -130,14 +130,33 @@ REFUSALS = {
         lambda: mc.cholesky_update(ones(1, 1), mx.array([1j])),
         lambda: mc.gaussian_logpdf(ones(1), mx.array(1j), ones(1, 1)),
     ],
+    "must match second to last": [
+        lambda: mc.matmul(ones(2, 3), ones(2, 3)),
+        lambda: mc.matmul(ones(), ones(1)),
+        lambda: mc.solve_spd(ones(2, 2), ones(3)),
+    ],
+    "has m rows": [lambda: mc.lstsq(ones(3, 2), ones(2)), lambda: mc.lstsq(ones(1, 1), ones())],
+    "needs a ridge": [lambda: mc.lstsq(ones(1, 2), ones(1))],
+    "ridge must": [
+        lambda ridge=ridge: mc.lstsq(ones(2, 1), ones(2), ridge=ridge)
+        for ridge in (-1, np.nan, np.inf, mx.array(1j))
+    ],
+    "of ridge, do not": [lambda: mc.lstsq(ones(2, 1, 1), ones(1), ridge=ones(3))],
+    "either cov or factor": [
+        lambda: mc.gaussian_logpdf(ones(1), 0),
+        lambda: mc.gaussian_logpdf(ones(1), 0, ones(1, 1), factor=ones(1, 1)),
+    ],
+    "out of range": [
+        lambda n=n, index=index: mc.cholesky_delete(ones(n, n), index)
+        for n, index in [(2, 2), (2, -3), (0, 0), (2, 2**40)]
+    ],
     "sign must": [lambda: _ext.add_product(ones(1, 1), ones(1, 1), ones(1, 1), 2)],
     "do not fit": [
-        lambda: _ext.multiply(ones(2, 3), ones(2, 3)),
         lambda: _ext.add_product(ones(1, 2), ones(2, 3), ones(3, 2), 1),
     ],
     "takes matrices": [
-        lambda: _ext.multiply(ones(2), ones(2, 2)),
-        lambda: _ext.multiply(ones(2, 2), mx.ones((2, 2), mx.float16)),
+        lambda: _ext.add_product(ones(2, 2), ones(2), ones(2, 2), 1),
+        lambda: _ext.add_product(ones(2, 2), ones(2, 2), mx.ones((2, 2), mx.float16), 1),
     ],
 }
 

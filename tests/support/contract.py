@@ -10,7 +10,7 @@ from matrices import ONE_SOLVE, TWO_SOLVES, WELL_CONDITIONED, factor_residual, r
 from mlx_cholesky._tools.inputs import only_triangle
 from mlx_cholesky._tools.operations import OPERATIONS, Form
 
-COLUMNS = {"pivoted_cholesky": 3, "triangularize": 300}  # otherwise 2
+COLUMNS = {"pivoted_cholesky": 3, "triangularize": 300, "densities": 32}  # otherwise 2
 SOLVES = ("solve_triangular", "cholesky_solve")
 INVERSES = ("tri_inv", "cholesky_inv")
 

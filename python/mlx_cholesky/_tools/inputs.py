@@ -67,14 +67,16 @@ def gram(factor: Matrices, upper: bool = False) -> Matrices:
 
 @dataclass(frozen=True)
 class Kind:
-    axes: str  # a letter for each axis after the batch: n for the rows, k for the columns, or 1
+    # A letter for each axis after the batch: n for the rows, k for the columns, 1, or m for k but at
+    # least 3 n.
+    axes: str
     read: Literal["all", "symmetric", "triangle", "strict"] = "all"
     # What Gaussian entries are multiplied by, from n and k. Triangles come from factors instead.
     scale: Callable[[int, int], float] = lambda n, k: 1
     seed: int = 0
 
     def shape(self, n: int, k: int) -> tuple[int, ...]:
-        return tuple({"n": n, "k": k, "1": 1}[axis] for axis in self.axes)
+        return tuple({"n": n, "k": k, "1": 1, "m": max(k, 3 * n)}[axis] for axis in self.axes)
 
     def example(self, n: int, k: int, batch: Batch, upper: bool, dtype: DTypeLike) -> Matrices:
         shape, scalar = self.shape(n, k), np.dtype(dtype).type
@@ -100,5 +102,6 @@ class Kind:
 SYMMETRIC, CORNER = Kind("nn", "symmetric"), Kind("kk", "symmetric", seed=1)
 TRIANGLE, STRICT_TRIANGLE = Kind("nn", "triangle"), Kind("nn", "strict")
 SQUARE, COLUMNS, POINT, MEAN = Kind("nn", seed=6), Kind("nk"), Kind("n", seed=5), Kind("n", seed=4)
+POINTS, TALL, TARGET = Kind("kn", seed=2), Kind("mn"), Kind("m1", seed=3)
 # Small enough to take off any positive definite example.
 SMALL_COLUMNS = Kind("nk", scale=lambda n, k: max(64 * n, 16 * k, 1) ** -0.5)

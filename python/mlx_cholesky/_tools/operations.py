@@ -16,16 +16,20 @@ from .inputs import (
     CORNER,
     MEAN,
     POINT,
+    POINTS,
     SMALL_COLUMNS,
     SQUARE,
     STRICT_TRIANGLE,
     SYMMETRIC,
+    TALL,
+    TARGET,
     TRIANGLE,
     Batch,
     Kind,
     Matrices,
     gram,
     reference_factor,
+    t,
     to_mlx,
 )
 
@@ -103,6 +107,21 @@ def _likelihood(a: mx.array, y: mx.array, upper: bool) -> mx.array:
     return (white * white).sum() / 2 + mx.log(mx.diagonal(factor, 0, -2, -1)).sum()
 
 
+def _delete(l: mx.array, **options: Any) -> mx.array:
+    return linalg.cholesky_delete(l, l.shape[-1] // 3, **options)
+
+
+def _factor_density(x: mx.array, mean: mx.array, l: mx.array, **options: Any) -> mx.array:
+    return linalg.gaussian_logpdf(x, mean, factor=l, **options)
+
+
+def _densities(x: mx.array, mean: mx.array, cov: mx.array, **options: Any) -> mx.array:
+    """Of COLUMNS points for each covariance."""
+    stream = options.get("stream")
+    mean, cov = mx.expand_dims(mean, -2, stream=stream), mx.expand_dims(cov, -3, stream=stream)
+    return linalg.gaussian_logpdf(x, mean, cov, **options)
+
+
 def _one(n: int) -> int:
     return 1
 
@@ -145,6 +164,31 @@ _TABLE = [
         "2x70/3", UPPER, _one,
     ),
     Operation(
+        "solve_spd", linalg.solve_spd, (SYMMETRIC, COLUMNS),
+        lambda a, b, upper: np.linalg.solve(a, b), lambda n, k: n**3 / 3 + 2 * n**2 * k, "2x70/3",
+        UPPER, _one,
+    ),
+    Operation(
+        "lstsq", linalg.lstsq, (TALL, TARGET), references.lstsq,
+        lambda n, k: 2 * n**2 * (max(k, 3 * n) - n / 3), "3x7/150 70/1100", columns=_one,
+    ),
+    Operation(
+        "inv_spd", linalg.inv_spd, (SYMMETRIC,), lambda a, upper: np.linalg.inv(a),
+        lambda n, k: n**3, "2x40", UPPER,
+    ),
+    Operation(
+        "logdet_spd", linalg.logdet_spd, (SYMMETRIC,), lambda a, upper: np.linalg.slogdet(a)[1],
+        lambda n, k: n**3 / 3, "2x40", UPPER,
+    ),
+    Operation(
+        "gram", linalg.gram, (POINTS,), lambda x: t(x) @ x, lambda n, k: n**2 * k, "2x70/90",
+        columns=_all,
+    ),
+    Operation(
+        "matmul", linalg.matmul, (SQUARE, COLUMNS), np.matmul, lambda n, k: 2 * n**2 * k,
+        "5x9/9 150/2", columns=_all,
+    ),
+    Operation(
         "tri_inv", linalg.tri_inv, (TRIANGLE,), lambda a, upper: np.linalg.inv(a),
         lambda n, k: n**3 / 3, "2x10 2x100", UPPER,
     ),
@@ -162,6 +206,15 @@ _TABLE = [
         lambda n, k: n**3 / 3, "3x10",
     ),
     Operation(
+        "factor_density", _factor_density, (POINT, MEAN, TRIANGLE),
+        lambda x, mean, l: references.logpdf(x, mean, gram(l)), lambda n, k: n**2, "3x10",
+    ),
+    Operation(
+        "densities", _densities, (POINTS, MEAN, SYMMETRIC),
+        lambda x, mean, cov: references.logpdf(x, mean[..., None, :], cov[..., None, :, :]),
+        lambda n, k: n**3 / 3 + n**2 * k, "2x5/40 2x21/150 2x39/70 2x70/35", columns=_one,
+    ),
+    Operation(
         "cholesky_update", linalg.cholesky_update, (TRIANGLE, SMALL_COLUMNS),
         partial(references.update, 1), lambda n, k: 2 * n**2 * k, "9x6/2 150/1", UPPER, _one,
     ),
@@ -172,6 +225,10 @@ _TABLE = [
     Operation(
         "cholesky_append", linalg.cholesky_append, (TRIANGLE, SMALL_COLUMNS, CORNER),
         references.append, lambda n, k: ((n + k) ** 3 - n**3) / 3, "2x70/3", UPPER, _one,
+    ),
+    Operation(
+        "cholesky_delete", _delete, (TRIANGLE,), references.delete, lambda n, k: n**2, "2x70 250",
+        UPPER,
     ),
     Operation(
         "triangularize", linalg.triangularize, (COLUMNS,), references.root,
@@ -194,6 +251,12 @@ _TABLE = [
         mx.value_and_grad(lambda a, y: -linalg.gaussian_logpdf(y.squeeze(-1), 0, a).sum()),
         (SYMMETRIC, ONE_COLUMN), references.likelihood_gradient, lambda n, k: n**3, "2x10 70",
         result=1, is_gradient=True,
+    ),
+    # Of |A^-1 B|^2 / 2, in A.
+    Operation(
+        "spd_gradient", mx.grad(lambda a, b: linalg.solve_spd(a, b).square().sum() / 2),
+        (SYMMETRIC, COLUMNS), references.spd_gradient, lambda n, k: n**3 / 3 + 6 * n**2 * k,
+        "2x40/2", columns=_one, is_gradient=True,
     ),
     # Of |L^-1 B|^2 / 2, in L.
     Operation(

@@ -34,6 +34,23 @@ def append(l: Matrices, b: Matrices, c: Matrices, upper: bool) -> Matrices:
     return reference_factor(np.block([[a, b], [t(b), c]]), upper)
 
 
+def delete(l: Matrices, upper: bool) -> Matrices:
+    """Without the row a third of the way down."""
+    index = l.shape[-1] // 3
+    return reference_factor(np.delete(np.delete(gram(l, upper), index, -1), index, -2), upper)
+
+
+def lstsq(a: Matrices, b: Matrices) -> Matrices:
+    q, r = np.linalg.qr(a)
+    return np.asarray(np.linalg.solve(r, t(q) @ b))
+
+
+def spd_gradient(a: Matrices, b: Matrices) -> Matrices:
+    x = np.linalg.solve(a, b)
+    one_side = np.linalg.solve(a, x) @ t(x)
+    return np.asarray(-(one_side + t(one_side)) / 2)
+
+
 def root(m: Matrices) -> Matrices:
     """For an `m` that is at least as wide as it is tall."""
     return reference_factor(gram(m))

@@ -9,7 +9,7 @@ import mlx.core as mx
 
 from .. import linalg
 from ._factor import Triangle
-from ._products import add_product, multiply
+from ._products import add_product
 from ._ranks import Ranks
 
 
@@ -20,7 +20,7 @@ def invert_panel(t: Triangle, index: int, ranks: Ranks) -> None:
     if panel.cols.stop < layout.n:
         minus_w = _minus_w(t, index, ranks)
         t.below[index] = _trailing_product(t, index, minus_w, ranks)
-        tile = ranks.sum(multiply(minus_w[layout.mine()].T, t.below[index]))
+        tile = ranks.sum(linalg.matmul(minus_w[layout.mine()].T, t.below[index]))
         settle(tile)
     if ranks.rank == panel.owner:
         t.tiles[index] = settle(linalg.cholesky_inv(t.tiles[index]))
@@ -56,7 +56,7 @@ def _upper_product(z: Triangle, index: int, w: mx.array, ranks: Ranks) -> mx.arr
     parts = []
     for later, panel in enumerate(layout.panels[index + 1 :], index + 1):
         top = (later - index - 1) * layout.width
-        part = multiply(z.below[later].T, w[layout.mine(top + layout.width)])
+        part = linalg.matmul(z.below[later].T, w[layout.mine(top + layout.width)])
         if ranks.rank == panel.owner:
             part = add_product(part, z.tiles[later], w[top : top + panel.width])
         parts.append(settle(part))

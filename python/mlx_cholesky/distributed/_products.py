@@ -1,12 +1,8 @@
-"""Matrix products at full precision. MLX's own may round their operands to TF32."""
+"""Sums of products at full precision. MLX's own may round their operands to TF32."""
 
 import mlx.core as mx
 
 from .. import _ext
-
-
-def multiply(a: mx.array, b: mx.array) -> mx.array:
-    return _ext.multiply(a, b, None)
 
 
 def add_product(s: mx.array, a: mx.array, b: mx.array) -> mx.array:

@@ -7,7 +7,7 @@ import mlx.core as mx
 
 from .. import linalg
 from ._factor import Triangle
-from ._products import multiply, subtract_product
+from ._products import subtract_product
 from ._ranks import Ranks
 
 
@@ -28,7 +28,7 @@ def backward(l: Triangle, z: list[mx.array], ranks: Ranks) -> mx.array:
     x: list[mx.array] = []
     known = mx.zeros((0, z[0].shape[1]), l.dtype)  # this rank's rows of X, below the tile
     for index, panel in reversed(list(enumerate(l.layout.panels))):
-        top = z[index] - ranks.sum(multiply(l.below[index].T, known))
+        top = z[index] - ranks.sum(linalg.matmul(l.below[index].T, known))
         if ranks.rank == panel.owner:
             top = linalg.solve_triangular(l.tiles[index].T, top, upper=True)
         x.insert(0, ranks.broadcast(top, panel.owner))

@@ -12,6 +12,28 @@ struct Record<LogdetArguments> {
 };
 
 template <>
+struct Record<DistancesArguments> {
+  static Bindings bindings(auto& p) { return {{&p.l, &p.x, &p.mean}, {p.squares.buffer}}; }
+  static Choices variant(const auto& p) { return {column_rows(p.l.rows)}; }
+  static Grid grid(const auto& p) {
+    return {ceil_div(p.squares.cols, kTileThreads), p.batch.count};
+  }
+  static int64_t multiply_adds(const auto& p) {
+    return p.batch.count * ceil_div(p.squares.cols, kLanes) * kLanes *
+           (column_work(p.l.rows) + column_rows(p.l.rows));
+  }
+};
+
+template <>
+struct Record<ColumnSquaresArguments> {
+  static Bindings bindings(auto& p) { return {{&p.z}, {p.squares.buffer}}; }
+  static Grid grid(const auto& p) { return {ceil_div(p.z.cols, kTileThreads), p.batch.count}; }
+  static int64_t multiply_adds(const auto& p) {
+    return p.batch.count * grid(p).groups * kTileThreads * ceil_div(p.z.rows, kBlock) * kBlock;
+  }
+};
+
+template <>
 struct Record<DensityGradientArguments> {
   static Bindings bindings(auto& p) { return {{&p.l, &p.alpha, &p.weight}, {p.g.buffer}}; }
   static Grid grid(const auto& p) { return {1, p.batch.count}; }

@@ -3,6 +3,7 @@
 #include <limits>
 #include <stdexcept>
 
+#include "plan/portable/product.h"
 #include "plan/portable/product_records.h"
 #include "plan/routes.h"
 
@@ -20,22 +21,29 @@ View stacked_partials(Plan& plan, const std::string& name, const Product& p, int
   return partials;
 }
 
+}  // namespace
+
 // One float32 sum of millions of terms would lose three digits, and keep one threadgroup busy. So
 // its terms are split, and the partial sums are taken side by side and added up in a tree.
-void multiply_split_k(Plan& plan, const Product& p, int depth) {
-  const bool is_thin =
-      std::min(p.c.rows, p.c.cols) <= kDotsSide || std::max(p.c.rows, p.c.cols) <= kBlock;
-  int count = static_cast<int>(ceil_div(p.a.cols, is_thin ? kDotsDepth : depth));
-  View partials = stacked_partials(plan, "partials", p, count);
-  if (is_thin) {
-    plan.add(DotsArguments{p.batch, p.a, p.b, partials});
-  } else {
-    View wanted = partials;
-    wanted.diagonal = p.c.diagonal;
-    wanted.above = p.c.above;
-    plan.add(GemmArguments{
-        .batch = p.batch, .a = p.a, .b = p.b, .c = wanted, .sign = 1, .split_depth = depth});
+SplitK split_k(const Product& p) {
+  const int least = std::min(p.c.rows, p.c.cols);
+  // A thin result would leave most of a tile empty, so even a short sum is better off as dots.
+  if (least <= kDotsRows || std::max(p.c.rows, p.c.cols) <= kBlock) {
+    return {.is_thin = true, .pays = p.a.cols > 2 * kTile, .depth = kDotsDepth};
   }
+  // Partial sums this deep take at most a quarter of the larger operand's memory.
+  const int64_t depth = kDotsDepth * ceil_div(4L * least, kDotsDepth);
+  return {.pays = p.a.cols > depth, .depth = static_cast<int>(std::min<int64_t>(depth, p.a.cols))};
+}
+
+void sum_partials(Plan& plan, const Product& p, int depth,
+                  const std::function<void(const View&)>& make) {
+  int count = static_cast<int>(ceil_div(p.a.cols, depth));
+  View partials = stacked_partials(plan, "partials", p, count);
+  View wanted = partials;
+  wanted.diagonal = p.c.diagonal;
+  wanted.above = p.c.above;
+  make(wanted);
   for (int level = 1; count > kPartialsAtOnce; ++level) {
     const int fewer = static_cast<int>(ceil_div(count, kPartialsAtOnce));
     const View sums = stacked_partials(plan, "sums " + std::to_string(level), p, fewer);
@@ -47,19 +55,21 @@ void multiply_split_k(Plan& plan, const Product& p, int depth) {
   plan.add(SplitKSumArguments{p.batch, partials, p.s, p.c, count, p.sign, p.mirrored});
 }
 
-}  // namespace
-
 void portable::multiply(Plan& plan, const Product& p) {
-  const int side = std::max({p.c.rows, p.c.cols, p.a.cols});
-  // Partial sums this deep take at most a quarter of the larger operand's memory.
-  const int64_t depth = kDotsDepth * ceil_div(4L * std::min(p.c.rows, p.c.cols), kDotsDepth);
-  if (side <= kBlock) {
-    plan.add(GemmSmallArguments{p.batch, p.a, p.b, p.s, p.c, p.sign, p.mirrored});
-  } else if (p.a.cols > depth) {
-    multiply_split_k(plan, p, static_cast<int>(depth));
-  } else {
-    plan.add(GemmArguments{p.batch, p.a, p.b, p.s, p.c, p.sign, p.mirrored});
+  if (std::max({p.c.rows, p.c.cols, p.a.cols}) <= kBlock) {
+    return plan.add(GemmSmallArguments{p.batch, p.a, p.b, p.s, p.c, p.sign, p.mirrored});
   }
+  const SplitK split = split_k(p);
+  if (!split.pays) return plan.add(GemmArguments{p.batch, p.a, p.b, p.s, p.c, p.sign, p.mirrored});
+  sum_partials(plan, p, split.depth, [&](const View& partials) {
+    if (split.is_thin) return plan.add(DotsArguments{p.batch, p.a, p.b, partials});
+    plan.add(GemmArguments{.batch = p.batch,
+                           .a = p.a,
+                           .b = p.b,
+                           .c = partials,
+                           .sign = 1,
+                           .split_depth = split.depth});
+  });
 }
 
 }  // namespace mlx_cholesky::plan

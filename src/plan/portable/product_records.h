@@ -39,14 +39,23 @@ struct Record<GemmSmallArguments> {
 template <>
 struct Record<DotsArguments> {
   static int64_t patches(const auto& p) {
-    return ceil_div(p.partials.rows, kDotsSide) * ceil_div(p.partials.cols, kDotsSide);
+    return ceil_div(p.partials.rows, kDotsRows) * ceil_div(p.partials.cols, kDotsCols);
   }
   static Bindings bindings(auto& p) { return {{&p.a, &p.b}, {p.partials.buffer}}; }
   static Grid grid(const auto& p) {
-    return {patches(p) * ceil_div(p.a.cols, int{kSmallSimdgroups} * kDotsDepth), p.batch.count};
+    return {ceil_div(patches(p) * ceil_div(p.a.cols, kDotsDepth), kSmallSimdgroups), p.batch.count};
   }
   static int64_t multiply_adds(const auto& p) {
-    return p.batch.count * patches(p) * kDotsSide * kDotsSide * ceil_div(p.a.cols, kLanes) * kLanes;
+    return p.batch.count * patches(p) * kDotsRows * kDotsCols * ceil_div(p.a.cols, kLanes) * kLanes;
+  }
+};
+
+template <>
+struct Record<DifferenceArguments> {
+  static Bindings bindings(auto& p) { return {{&p.a, &p.b, &p.verdict}, {p.c.buffer}}; }
+  static Grid grid(const auto& p) {
+    const int64_t blocks = ceil_div(p.c.rows, kBlock) * ceil_div(p.c.cols, kBlock);
+    return {ceil_div(blocks, kSmallSimdgroups), p.batch.count};
   }
 };
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <limits>
 
+#include "plan/portable/product_records.h"
 #include "plan/portable/solve_records.h"
 #include "plan/routes.h"
 
@@ -55,19 +56,55 @@ void substitute_tiles(Plan& plan, const Substitution& s, int top, int bottom) {
   plan.add(TrsmNarrowArguments{s.batch, l, submatrix(x, 0, 0, 0, x.cols), b, x, s.unit_diagonal});
 }
 
-// A batch of vectors against one matrix is one system with many columns, which reads L far less.
-void gather_vectors(Substitution& s) {
-  const int axis = s.batch.axes - 1;
+// The longest batch axis along which all systems have the same L, or -1.
+int shared_axis(const Substitution& s) {
+  int best = -1;
+  for (int axis = 0; axis < s.batch.axes; ++axis) {
+    const long count = s.batch.shape[axis];
+    const bool fits = count > 1 && count * s.x.cols <= std::numeric_limits<int>::max();
+    if (fits && s.l.batch_strides[axis] == 0 && (best < 0 || count > s.batch.shape[best]))
+      best = axis;
+  }
+  return best;
+}
+
+// The same systems without that axis, which B's and X's columns run on along, with these strides.
+Substitution folded(Substitution s, int axis, long b_stride, long x_stride) {
   const long count = s.batch.shape[axis];
-  if (s.x.cols != 1 || s.l.batch_strides[axis] != 0 || count > std::numeric_limits<int>::max()) {
-    return;
-  }
-  for (View* view : {&s.b, &s.x}) {
-    view->cols = static_cast<int>(count);
-    view->col_stride = view->batch_strides[axis];
-  }
   s.batch.count /= count;
-  s.batch.axes = std::max(axis, 1);
+  s.batch.shape[axis] = 1;
+  s.b.cols = s.x.cols = static_cast<int>(count * s.x.cols);
+  s.b.col_stride = b_stride;
+  s.x.col_stride = x_stride;
+  if (s.batch.axes == 1) return s;
+  const auto erase = [&](long* values) {
+    std::copy(values + axis + 1, values + s.batch.axes, values + axis);
+  };
+  for (long* values : {s.batch.shape, s.l.batch_strides, s.b.batch_strides, s.x.batch_strides}) {
+    erase(values);
+  }
+  --s.batch.axes;
+  return s;
+}
+
+// Narrow systems with one L are one system with many columns, which reads L far less. Vectors are
+// that already. Matrices are laid side by side first, which pays once L is over a tile.
+void solve_together(Plan& plan, const Substitution& s) {
+  const int axis = shared_axis(s), k = s.x.cols;
+  if (axis >= 0 && k == 1) {
+    return schedule(plan, folded(s, axis, s.b.batch_strides[axis], s.x.batch_strides[axis]));
+  }
+  if (axis < 0 || k >= kTile || s.l.rows <= kTile) return schedule(plan, s);
+
+  Batch others = s.batch;
+  const long count = std::exchange(others.shape[axis], 1);
+  others.count /= count;
+  View each = columns(
+      plan.add_scratch("side by side", others, s.l.rows, static_cast<int>(count * k)), 0, k);
+  each.batch_strides[axis] = k;
+  plan.add(DifferenceArguments{.batch = s.batch, .a = s.b, .c = each});
+  schedule(plan, folded({s.batch, s.l, each, each, s.unit_diagonal}, axis, 1, 1));
+  plan.add(DifferenceArguments{.batch = s.batch, .a = each, .c = s.x});
 }
 
 }  // namespace
@@ -96,8 +133,7 @@ void schedule(Plan& plan, const Solve& p) {
     system.b = upside_down(p.b);
     system.x = upside_down(p.x);
   }
-  gather_vectors(system);
-  schedule(plan, system);
+  solve_together(plan, system);
 }
 
 void schedule(Plan& plan, const Invert& p) {

@@ -2,6 +2,7 @@
 // time. V V^T is never formed.
 
 #include "plan/portable/factor_records.h"
+#include "plan/portable/product_records.h"
 #include "plan/portable/update_records.h"
 #include "plan/views.h"
 
@@ -14,10 +15,6 @@ namespace {
 // a slice, taking in the roots adds at most a quarter to the work.
 int64_t slice_for(int n) {
   return std::max<int64_t>(512, int64_t{4} * n);
-}
-
-View columns(const View& view, int64_t left, int64_t count) {
-  return submatrix(view, 0, static_cast<int>(left), view.rows, static_cast<int>(count));
 }
 
 // Wide chunks pass over the factor less often, but each wave takes longer. Narrow ones are better
@@ -91,6 +88,22 @@ void schedule(Plan& plan, const Update& u) {
     const View v = columns(u.v, left, std::min(slice, k - left));
     reflect(plan, {u.batch, left == 0 ? u.l : u.m, v, u.m, u.sign});
   }
+}
+
+// The corner comes first, since the other blocks take its verdict.
+void schedule(Plan& plan, const Border& p) {
+  const int n = p.l11.rows, m = p.l22.rows;
+  const View corner = submatrix(p.l, n, n, m, m);
+  const bool updates = m > 0 && p.v.rows > 0;
+  if (updates) schedule(plan, Update{p.batch, p.l22, p.v, corner});
+  const View verdict = m > 0 ? submatrix(updates ? corner : p.l22, m - 1, m - 1, 1, 1) : View{};
+  const auto move = [&](const View& from, const View& to) {
+    if (to.rows > 0 && to.cols > 0)
+      plan.add(DifferenceArguments{p.batch, from, {}, verdict, lower(to)});
+  };
+  if (!updates) move(lower(p.l22), corner);
+  move(p.l21, submatrix(p.l, n, 0, m, n));
+  move(lower(p.l11), submatrix(p.l, 0, 0, n, n + m));
 }
 
 }  // namespace mlx_cholesky::plan

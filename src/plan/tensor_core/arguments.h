@@ -113,6 +113,15 @@ struct ProductArguments {
   Target target;
 };
 
+struct PartialsArguments {
+  Batch batch;
+  View a;
+  View b;
+  View partials;  // the first; each of the others lies below the last
+  int depth;      // the columns of A and B in each
+  Target target;
+};
+
 struct PivotsArguments {
   Batch batch;
   View a;

@@ -63,4 +63,22 @@ struct Record<tensor_core::ProductArguments> {
   }
 };
 
+template <>
+inline constexpr Variant kVariants<tensor_core::PartialsArguments>[] = {
+    {"ampere_partials", kTileThreads, {int(Target::kAmpere)}, Target::kAmpere},
+    {"hopper_partials", kTileThreads, {int(Target::kHopper)}, Target::kHopper}};
+
+template <>
+struct Record<tensor_core::PartialsArguments> {
+  static Choices variant(const auto& p) { return {int(p.target)}; }
+  static Bindings bindings(auto& p) { return {{&p.a, &p.b}, {p.partials.buffer}}; }
+  static Grid grid(const auto& p) {
+    const int64_t tiles = ceil_div(p.partials.rows, kTile) * ceil_div(p.partials.cols, kTile);
+    return {p.batch.count * tiles * ceil_div(p.a.cols, p.depth), 1, 2 * tensor_core::kHalvesBytes};
+  }
+  static int64_t multiply_adds(const auto& p) {
+    return p.batch.count * tiled_product_work(p.a, p.b, p.partials, kTile, kTile);
+  }
+};
+
 }  // namespace mlx_cholesky::plan

@@ -2,6 +2,7 @@
 
 #include "gpu/cuda/tensor_core/factor_panel.cuh"
 #include "gpu/cuda/tensor_core/hopper.cuh"
+#include "gpu/cuda/tensor_core/partials.cuh"
 #include "gpu/cuda/tensor_core/product.cuh"
 #include "gpu/cuda/tensor_core/solve_panel.cuh"
 
@@ -15,6 +16,7 @@ __global__ void __cluster_dims__(ProductTask<Hopper>::kCluster)
 
 const Registration kHopperKernels[] = {{"hopper_factor_panel", factor_panel<Hopper>},
                                        {"hopper_solve_panel", solve_panel<Hopper>},
+                                       {"hopper_partials", sum_partially<Hopper>},
                                        {"hopper_product", hopper_product}};
 
 }  // namespace mlx_cholesky::cuda::tensor_core
