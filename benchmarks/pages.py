@@ -14,6 +14,7 @@ from pathlib import Path
 
 import accuracy
 import counts
+import jobs
 import report
 from mlx_cholesky._tools.cases import Case, cases
 from records import Row, Run, ratio
@@ -158,6 +159,10 @@ BLOCKS: dict[str, dict[str, Callable[[Path], str]]] = {
         "summary": summary,
         "yardsticks": yardsticks,
         "losses": losses,
+    },
+    "jobs.json": {
+        "jobs-setup": setup,
+        "jobs": lambda path: jobs.as_table(json.loads(path.read_text())),
     },
     "cpu.json": {"cpu-setup": setup, "cpu": cpu},
     "accuracy.json": {

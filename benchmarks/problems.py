@@ -162,12 +162,14 @@ class Update(Factor):
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
-        self.second_bound = case.n**-0.25  # so that V V^T is about as large as L L^T
+        self.sign = -1 if case.operation == "downdate" else 1
+        # V V^T is about as large as L L^T, or else small enough to take off it.
+        self.second_bound = case.n**-0.25 if self.sign > 0 else max(case.n, case.columns) ** -0.5
 
     @cached_property
     def crossings(self) -> Floats:
         old, v = self.block(self.lines, upper=False), self.second(self.lines)
-        return old @ old.mT + v @ v.mT
+        return old @ old.mT + self.sign * v @ v.mT
 
 
 class Append(Factor):
@@ -379,6 +381,7 @@ PROBLEMS: dict[str, type[Problem]] = {
     "cholesky_jitter": Factor,
     "cholesky_logdet": Logdet,
     "cholesky_update": Update,
+    "downdate": Update,
     "cholesky_append": Append,
     "triangularize": Triangularize,
     "pivoted_cholesky": Pivoted,

@@ -19,13 +19,15 @@ SUITES = {
         cholesky_inv:14336 likelihood:1000 likelihood:4096""",
     "around": """4096 cholesky_jitter:4096 16384x64 cholesky_jitter:16384x64
         gaussian_logpdf:4096x50 gaussian_logpdf:8192 cholesky_logdet:4096x50 cholesky_update:4096/1
-        8192 cholesky_update:8192/64 cholesky_append:4096/1 triangularize:100000x6/10
+        downdate:4096/1 cholesky_append:4096/1 cholesky_delete:4096 8192 cholesky_update:8192/64
+        cholesky_update:8192/256 triangularize:100000x6/10
         pivoted_cholesky:16384/256 pivoted_cholesky:2048/2048 solve_triangular:8/4000000
         solve_gradient:8/4000000""",
     # Either side of each size at which one kernel hands over to another.
     "cliffs": """solve_triangular:8192/1 solve_triangular:8192/4 solve_triangular:8192/5
         solve_triangular:8192/32 solve_triangular:8192/33 20000x32 20000x33 20000x64 20000x65
-        solve_triangular:20000x32/1 solve_triangular:20000x33/1""",
+        solve_triangular:20000x32/1 solve_triangular:20000x33/1 pivoted_cholesky:512x64/64
+        pivoted_cholesky:512x65/65""",
     "tuning": "1024 2048 4096 8192 120x256 16x1024 4x2048",
     "cpu": """100000x6 4000x32 1000x64 600x100 120x256 16x1024 2000 4000 cholesky_update:2000/1
         pivoted_cholesky:2000/2000 solve_triangular:2000/1 solve_triangular:8000/1
@@ -39,8 +41,13 @@ PAIRS = [
         ("cholesky_jitter:4096", "4096"),
         ("cholesky_jitter:16384x64", "16384x64"),
         ("cholesky_update:2000/1", "2000"),
+        ("cholesky_update:4096/1", "4096"),
+        ("downdate:4096/1", "4096"),
         ("cholesky_update:8192/64", "8192"),
+        ("cholesky_update:8192/256", "8192"),
         ("cholesky_append:4096/1", "4096"),
+        ("cholesky_delete:4096", "4096"),
+        ("pivoted_cholesky:512x65/65", "pivoted_cholesky:512x64/64"),
         ("solve_gradient:8/4000000", "solve_triangular:8/4000000"),
         ("solve_triangular:8192/5", "solve_triangular:8192/4"),
         ("solve_triangular:8192/33", "solve_triangular:8192/32"),

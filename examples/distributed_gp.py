@@ -12,7 +12,7 @@ import mlx.core as mx
 import mlx.optimizers
 import numpy as np
 
-from mlx_cholesky import distributed
+from mlx_cholesky import distributed, matmul
 
 NOISE = 0.1
 
@@ -30,7 +30,7 @@ def surface(count: int, seed: int) -> tuple[mx.array, mx.array, mx.array]:
 def signal(params: Params, left: mx.array, right: mx.array) -> mx.array:
     """An RBF kernel with a length for each axis."""
     lengths = mx.exp(params["log_lengths"])
-    # Differences, not left @ right.T: mx.matmul may round to TF32.
+    # Differences, since |l|^2 + |r|^2 - 2 l.r would cancel for points that are close.
     distances = ((left / lengths)[:, None] - right / lengths).square().sum(-1)
     return mx.exp(params["log_variance"] - distances / 2)
 
@@ -71,7 +71,7 @@ def main() -> None:
 
     factor = distributed.cholesky(lambda rows, cols: kernel(params, rows, cols), n)
     points, heights, _ = surface(200, seed=1)
-    mean = (signal(params, points, x) * factor.solve(y)).sum(-1)
+    mean = matmul(signal(params, points, x), factor.solve(y))
     say(f"ranks: {group.size()}")
     say(f"learnt noise: {float(mx.exp(params['log_noise'])):.3f}")
     say(f"error at new points: {float((mean - heights).square().mean().sqrt()):.3f}")

@@ -22,11 +22,6 @@ STEPS, SAMPLES = 15, 1000
 BODY_MASS = 2  # the feature along which the posterior is drawn
 
 
-def inner(a: mx.array, b: mx.array) -> mx.array:
-    """a.T @ b in full float32. mx.matmul may round to TF32, too coarse for a covariance."""
-    return (a[:, :, None] * b[:, None]).sum(axis=0)
-
-
 def apart(x: mx.array, z: mx.array) -> mx.array:
     """Squared distances."""
     return (x[:, None] - z).square().sum(-1)
@@ -74,8 +69,9 @@ def posterior(
 ) -> tuple[mx.array, mx.array]:
     """The mean and the covariance of the function at the points `z`."""
     v = mc.solve_triangular(factor, signal(logs, apart(x, z)))
-    mean = inner(v, mc.solve_triangular(factor, y[:, None]))[:, 0]
-    return mean, signal(logs, apart(z, z)) - inner(v, v)
+    # `@` may round to TF32, which is too coarse for the difference of two covariances.
+    mean = mc.matmul(v.T, mc.solve_triangular(factor, y))
+    return mean, signal(logs, apart(z, z)) - mc.gram(v)
 
 
 def sample(mean: mx.array, cov: mx.array) -> tuple[mx.array, mx.array]:
@@ -84,8 +80,8 @@ def sample(mean: mx.array, cov: mx.array) -> tuple[mx.array, mx.array]:
     That of nearby points is singular, and indefinite by rounding. Pivoting stops at its rank.
     """
     root, _, rank = mc.pivoted_cholesky(cov, max_rank=32)
-    white = mx.random.normal((root.shape[1], SAMPLES), key=mx.random.key(0))
-    return mean + inner(white, root.T), rank
+    white = mx.random.normal((SAMPLES, root.shape[1]), key=mx.random.key(0))
+    return mean + mc.matmul(white, root.T), rank
 
 
 def plot(feature: mx.array, mean: mx.array, deviation: mx.array, draws: mx.array) -> None:

@@ -7,13 +7,13 @@ still to come. The upper Cholesky factor of the inverse Hessian says by how much
 import mlx.core as mx
 import numpy as np
 
-from mlx_cholesky import cholesky, tri_inv
+from mlx_cholesky import cholesky, gram, tri_inv
 
 FEATURES, OUTPUTS, SAMPLES = 256, 64, 1024
 
 
 def damped_hessian(inputs: mx.array) -> mx.array:
-    hessian = 2 * inputs.T @ inputs / len(inputs)
+    hessian = 2 * gram(inputs) / len(inputs)
     return hessian + 0.01 * mx.diagonal(hessian).mean() * mx.eye(len(hessian))
 
 

@@ -10,7 +10,7 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
-from mlx_cholesky import cholesky_logdet, solve_triangular, triangularize
+from mlx_cholesky import cholesky_logdet, matmul, solve_triangular, triangularize
 
 Floats = NDArray[np.float64]
 
@@ -19,18 +19,13 @@ MOTION = np.eye(4) + np.eye(4, k=2)  # the state is (x, y, vx, vy); the sensor s
 PRIOR, DRIFT, SENSOR = 100.0, 0.001, 0.02  # standard deviations
 
 
-def times(a: mx.array, b: mx.array) -> mx.array:
-    """a @ b in full float32: mx.matmul may round to TF32, which a filter would accumulate."""
-    return (a[:, :, None] * b[None]).sum(axis=1)
-
-
 def step(
     mean: mx.array, root: mx.array, seen: mx.array, sensor: mx.array
 ) -> tuple[mx.array, mx.array, mx.array]:
     """The new mean and root, and the negative log likelihood of `seen`, less a constant."""
     motion = mx.array(MOTION)
-    mean = times(motion, mean)
-    spread = mx.concatenate([times(motion, root), DRIFT * mx.eye(4)], axis=1)
+    mean = matmul(motion, mean)  # `@` may round to TF32, which a filter would accumulate
+    spread = mx.concatenate([matmul(motion, root), DRIFT * mx.eye(4)], axis=1)
 
     # A root of the joint covariance of the measurement and the state. Made triangular, it holds
     # the innovation's root, the gain for a whitened innovation, and the state's new root.
@@ -42,7 +37,7 @@ def step(
     innovation_root, gain, root = joint[:2, :2], joint[2:, :2], joint[2:, 2:]
     white = solve_triangular(innovation_root, seen - mean[:2])
     surprise = (white.square().sum() + cholesky_logdet(innovation_root)) / 2
-    return mean + times(gain, white), root, surprise
+    return mean + matmul(gain, white), root, surprise
 
 
 step_all = mx.compile(mx.vmap(step))

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <unordered_set>
 
 #include "gpu/metal_source.h"
@@ -28,10 +29,16 @@ plan::Tuning tuning_named(std::string_view target) {
   return gpu::tuning_of(plan::target_named(target));
 }
 
+bool is_transpose(const mx::array& array) {
+  return array.has_primitive() && array.primitive().name() == std::string_view("Transpose");
+}
+
+uintptr_t owner_of(const mx::array& array) {
+  return is_transpose(array) ? owner_of(array.inputs()[0]) : array.id();
+}
+
 mx::Strides strides_of(const mx::array& array) {
-  if (!array.has_primitive() || array.primitive().name() != std::string_view("Transpose")) {
-    return array.strides();
-  }
+  if (!is_transpose(array)) return array.strides();
   const mx::Strides before = strides_of(array.inputs()[0]);
   mx::Strides after;
   for (const int axis : static_cast<const mx::Transpose&>(array.primitive()).state()) {
@@ -45,9 +52,11 @@ mx::Strides strides_of(const mx::array& array) {
 std::vector<plan::Plan> rehearse(MatrixPrimitive& primitive, const mx::array& array,
                                  const plan::Tuning& tuning) {
   Arrays inputs, outputs;
+  std::map<uintptr_t, mx::array> memory;
   for (const mx::array& x : array.inputs()) {
+    const mx::array& stand_in = memory.emplace(owner_of(x), mx::array(0.0f)).first->second;
     inputs.emplace_back(x.shape(), x.dtype(), nullptr, Arrays{});
-    inputs.back().copy_shared_buffer(mx::array(0.0f), strides_of(x), {}, 1);
+    inputs.back().copy_shared_buffer(stand_in, strides_of(x), {}, 1);
   }
   for (const mx::array& y : array.outputs())
     outputs.emplace_back(y.shape(), y.dtype(), nullptr, Arrays{});

@@ -240,3 +240,29 @@ def test_a_broadcast_covariance_is_factored_once():
     given = to_mlx(x), 0, mx.broadcast_to(to_mlx(cov), (300, 200, 200))
     assert extra_memory(lambda: mc.gaussian_logpdf(*given)) < 40 * cov.nbytes
     assert relative_error(mc.gaussian_logpdf(*given), logpdf(x, 0, np.float64(cov))) < TWO_SOLVES
+
+
+@pytest.mark.parametrize("n, points", [(3, 1), (3, 200), (70, 1), (70, 40)])
+def test_a_factors_diagonal_may_have_any_signs(n, points):
+    cov, x = positive_definite(n), gaussian(points, n)
+    factor = np.linalg.cholesky(cov) * np.float32(np.where(np.arange(n) % 2, 1, -1))
+    got = mc.gaussian_logpdf(to_mlx(x), 0, factor=to_mlx(factor))
+    assert relative_error(got, logpdf(np.float64(x), 0, gram(factor))) < TWO_SOLVES
+
+
+@pytest.mark.parametrize("n", [5, 39, 70])
+def test_a_mixture_with_far_points_and_a_failed_component(n):
+    x, mean, cov = gaussian(150, 1, n), 1000 + gaussian(3, n), positive_definite(n, (3,))
+    x += 1000  # subtracting after the solve would lose three digits
+    want = logpdf(*map(np.float64, (x, mean, cov)))
+    x[7, 0, 0], x[8, 0, -1], x[9, 0, 1], cov[1] = np.inf, 1e30, np.nan, -cov[1]
+    want[7:9], want[9], want[:, 1] = -np.inf, np.nan, np.nan
+    got = mc.gaussian_logpdf(*map(to_mlx, (x, mean, cov)))
+    np.testing.assert_allclose(np.array(got), want, rtol=TWO_SOLVES)
+
+
+def test_a_mixture_takes_no_vector_for_each_point_and_component():
+    points, components, n = 4000, 8, 24
+    given = [gaussian(points, 1, n), gaussian(components, n), positive_definite(n, (components,))]
+    given = [to_mlx(x) for x in given]
+    assert extra_memory(lambda: mc.gaussian_logpdf(*given)) < 4 * points * components * n / 3

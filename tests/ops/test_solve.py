@@ -238,3 +238,12 @@ def test_the_inverse_from_a_factor_is_symmetric(n, upper):
     inverse = np.array(cholesky_inv(to_mlx(only_triangle(factor, upper)), upper))
     np.testing.assert_array_equal(inverse, inverse.T)
     assert relative_error(inverse, np.linalg.inv(gram(factor, upper))) < TWO_SOLVES
+
+
+@either_triangle
+@pytest.mark.parametrize(
+    "a_batch, b_batch", [((), (9,)), ((2, 1), (2, 5)), ((3,), (4, 1))], ids=str
+)
+def test_a_batch_of_narrow_sides_against_one_matrix(a_batch, b_batch, upper):
+    solve = form("solve_triangular", upper, columns=3)
+    check(solve, *solve.inputs(131, batches=[a_batch, b_batch]))

@@ -247,3 +247,20 @@ def test_a_factor_grown_one_row_at_a_time():
     for n in range(12):
         factor = mc.cholesky_append(factor, to_mlx(a[:n, n, None]), to_mlx(a[n, n].reshape(1, 1)))
     assert factor_residual(factor, a) < WELL_CONDITIONED
+
+
+@either_triangle
+@pytest.mark.parametrize("n, index", [(1, 0), (2, 0), (9, -1), (9, -9), (130, 77), (300, 0)])
+def test_a_deletion_keeps_the_rows_above_it(n, index, upper):
+    a = positive_definite(n, (2,))
+    old = reference_factor(a, upper)
+    got = np.array(mc.cholesky_delete(to_mlx(only_triangle(old, upper)), index, upper=upper))
+    assert factor_residual(got, np.delete(np.delete(a, index, 1), index, 2), upper) < ANY_CONDITION
+    kept = index % n
+    assert same_bits(got[:, :kept, :kept], old[:, :kept, :kept])
+
+
+@pytest.mark.parametrize("n", [5, 200])
+@pytest.mark.parametrize("index", [0, 2, -1])
+def test_deleting_from_a_failed_factor_fails(n, index):
+    assert_failed(mc.cholesky_delete(mc.cholesky(-mx.eye(n)), index))

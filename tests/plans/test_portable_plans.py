@@ -4,13 +4,15 @@ import re
 import subprocess
 import sys
 
+import mlx.core as mx
 import pytest
 
+import mlx_cholesky as mc
 from mlx_cholesky import _ext
 from mlx_cholesky._tools import checks
 from mlx_cholesky._tools.cases import Case
 from mlx_cholesky._tools.operations import OPERATIONS
-from mlx_cholesky._tools.plans import dispatches, kernels, steps
+from mlx_cholesky._tools.plans import dispatches, kernels, steps, steps_of
 
 
 def plan(text, target="metal"):
@@ -151,3 +153,17 @@ def test_the_command_refuses_what_it_cannot_read(arguments, words):
     done = command(*arguments.split())
     assert (done.returncode, done.stdout) == (2, "")
     assert words in done.stderr
+
+
+def test_a_gram_matrix_takes_about_half_the_work_of_a_product():
+    assert multiply_adds("gram:4096/4096") <= 0.55 * multiply_adds("matmul:4096/4096")
+
+
+@pytest.mark.parametrize("target", _ext.all_targets())
+def test_a_shared_factors_batch_is_folded_into_its_columns(target):
+    def solve(*shape):
+        with mx.stream(mx.cpu):
+            [step] = steps_of([mc.solve_triangular(mx.eye(1000), mx.zeros(shape))], target)
+        return [(d.kernel, d.threadgroups) for d in step.dispatches if "difference" not in d.kernel]
+
+    assert solve(1024, 1000, 8) == solve(1000, 8192)

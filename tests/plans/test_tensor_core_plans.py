@@ -66,9 +66,15 @@ def test_small_work_stays_on_the_portable_kernels(target, case):
     assert kernels(case, target) == kernels(case, "metal")
 
 
-def test_a_long_sum_with_a_small_result_stays_on_the_portable_kernels(target):
+def test_a_long_sum_with_a_small_result_is_split_among_thread_blocks(target):
     *_, product = steps(Case.parse("solve_gradient:200/1000000"), target)
-    assert all(dispatch.kernel.startswith("cholesky_") for dispatch in product.dispatches)
+    first, *sums = product.dispatches
+    assert first.kernel == f"{target}_partials" and first.threadgroups > 1000
+    assert {dispatch.kernel for dispatch in sums} == {"cholesky_split_k_sum"}
+
+
+def test_a_gram_matrix_splits_its_operand_once(target):
+    assert scratch("gram:4096/32768", target) < 0.55 * scratch("add_product:4096/4096", target)
 
 
 @pytest.mark.parametrize("n", [8192, 12288, 47_000])

@@ -33,8 +33,10 @@ SHAPES = [
     "triangularize:9x6/10",
     "pivoted_cholesky:3x40/7",
     "pivoted_cholesky:20/20",
-    *(f"{name}:3x20/2" for name in ("unit_solve", "downdate", "add_product")),
-    "density:3x20",
+    *(f"{name}:3x20/2" for name in ("unit_solve", "downdate", "add_product", "solve_spd")),
+    *(f"{name}:3x20/70" for name in ("lstsq", "gram", "matmul", "densities", "spd_gradient")),
+    *(f"{name}:3x20" for name in ("density", "factor_density", "inv_spd", "logdet_spd")),
+    "cholesky_delete:3x20",
 ]
 
 # Runs the script with one entry of every factor off by a little.
@@ -129,6 +131,23 @@ def test_a_broken_peer_and_a_slow_case_are_reported(benchmark_script, tmp_path, 
     )
     assert "torch did not load: OSError: no driver" in output
     assert "ours skipped (its best rate so far predicts over 0.001 s a call): 9000" in output
+
+
+def test_whole_jobs_are_timed_and_their_check_can_fail(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(SCRIPT.parent)
+    jobs = importlib.import_module("jobs")
+    arguments = ["jobs.py", "--shrink", "100", "--json", str(tmp_path / "jobs.json")]
+    monkeypatch.setattr(jobs, "QUEUE", 1)
+    monkeypatch.setattr(jobs, "ROUNDS", 1)
+    if BACKEND == "cpu":  # the emulator would take minutes
+        monkeypatch.setattr(sys, "argv", arguments)
+        assert not jobs.main()
+        rows = json.loads((tmp_path / "jobs.json").read_text())["rows"]
+        assert [row["timings"]["ours"]["ms"] > 0 for row in rows] == [True] * len(jobs.JOBS)
+    monkeypatch.setattr(sys, "argv", [*arguments, "--only", "ridge"])
+    monkeypatch.setattr("toolkits.Ours.gram", lambda _, x: 1.01 * mlx_cholesky.gram(x))
+    assert jobs.main()
+    assert "the error is" in (tmp_path / "jobs.json").read_text()
 
 
 def test_a_malformed_shape_is_refused(benchmark_script):

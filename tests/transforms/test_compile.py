@@ -1,6 +1,7 @@
 """mx.compile, with and without shapes, around the functions and their derivatives."""
 
 import io
+from dataclasses import replace
 
 import mlx.core as mx
 import numpy as np
@@ -10,10 +11,7 @@ import mlx_cholesky as mc
 from contract import (
     BASIC,
     FORMS,
-    LOWER,
     assert_right,
-    every_form,
-    every_lower_form,
     every_solve,
     form,
     over,
@@ -71,7 +69,11 @@ def test_one_matrix_factored_twice(first, second):
     assert same_bits(mx.compile(twice)(a), twice(a))
 
 
-@every_form
+# `cholesky_delete` cuts its factor into blocks, which MLX cannot do without their shapes.
+SHAPELESS = [f for f in FORMS if f.operation.name != "cholesky_delete"]
+
+
+@over(SHAPELESS)
 @pytest.mark.parametrize("first", [0, 1])
 def test_one_trace_serves_every_shape(form, first):
     compiled = traced_once(form)
@@ -102,10 +104,12 @@ def test_info_follows_the_shape():
     assert compiled(mx.stack([mx.eye(4), -mx.eye(4), mx.eye(4)]))[1].tolist() == [0, 1, 0]
 
 
-@over([f for f in FORMS if f.operation.name != "cholesky_append"])
+@over([f for f in SHAPELESS if f.operation.name != "cholesky_append"])
 @pytest.mark.parametrize("first, is_shared", [(0, False), (1, False), (1, True), (3, True)])
 @pytest.mark.parametrize("mode", ["vjp", "jvp"])
 def test_one_trace_of_a_derivative_serves_every_shape(form, first, is_shared, mode):
+    form = replace(form, columns=min(form.columns, 3)) if form.name == "densities" else form
+
     def derivative(*args):
         args = list(args)
         return (mx.jvp(form, args, args) if mode == "jvp" else mx.vjp(form, args, [form(*args)]))[1]
@@ -127,13 +131,19 @@ def test_the_gradient_of_an_append_needs_its_shapes():
         mx.compile(gradients, shapeless=True)(*given)
 
 
-@over([f for f in LOWER if f.operation.name != "triangularize"])
+def test_a_deletion_needs_its_shapes():
+    with pytest.raises(ValueError, match="cannot infer output shapes"):
+        mx.compile(form("cholesky_delete"), shapeless=True)(mx.eye(4))
+
+
+@over([f for f in SHAPELESS if not f.upper and f.name not in ("triangularize", "gram")])
 def test_a_later_call_with_shapes_that_do_not_fit_is_refused(form):
     compiled = traced_once(form)
     small, large = (form.poisoned(form.inputs(n)) for n in (1, 4))
     mx.eval(compiled(*large))
-    with pytest.raises(ValueError, match=r"square|do not fit"):
-        compiled(*(mx.ones((4, 5)) if x.shape == (4, 4) else x for x in large))
+    if form.name != "lstsq":
+        with pytest.raises(ValueError, match=r"square|do not fit"):
+            compiled(*(mx.ones((4, 5)) if x.shape == (4, 4) else x for x in large))
     if len(large) > 1:
         with pytest.raises(ValueError, match="do not fit"):
             compiled(small[0], *large[1:])
@@ -147,7 +157,7 @@ def test_a_traced_gradient_refuses_arguments_that_broadcast_differently(traced, 
         gradient(mx.ones((later, 2, 2)), mx.ones((4, 2, 1)))
 
 
-@every_lower_form
+@over([f for f in SHAPELESS if not f.upper])
 @pytest.mark.parametrize("batch", [(2**30, 2**30), (2**30, 2**30, 2**30)], ids=["bytes", "entries"])
 def test_a_size_that_overflows_raises(form, batch):
     small = form.poisoned(form.inputs(4, (1,) * len(batch)))

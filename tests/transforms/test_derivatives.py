@@ -150,7 +150,9 @@ def test_the_tangent_of_what_is_not_read_is_ignored_or_averaged(form):
     other = [t.T if kind.read == "symmetric" else dirty for kind, t, dirty in triples]
     got, want = (along(form, t)(*form.poisoned(inputs))[0] for t in (other, clean))
     assert np.isfinite(np.array(got)).all()
-    assert same_bits(got, want) or (form.name == "density" and worst_error([got], [want]) < 1e-6)
+    # A trace sums the two triangles of the tangent in another order.
+    is_trace = form.operation.name in ("density", "densities", "logdet_spd")
+    assert same_bits(got, want) or (is_trace and worst_error([got], [want]) < 1e-6)
 
 
 TRIANGLES = (
@@ -159,6 +161,7 @@ TRIANGLES = (
     "tri_inv",
     "cholesky_update",
     "cholesky_append",
+    "cholesky_delete",
     "triangularize",
 )
 

@@ -121,7 +121,7 @@ def test_types_scales_and_failures_under_the_transformations(
     )
     tangents = [np.round(2 * t) + 0 for t in noise_like(inputs, seed=1)]
     if dtype is None:
-        refused = data.draw(st.sampled_from(REFUSED_TYPES))
+        refused = data.draw(st.sampled_from(REFUSED_TYPES[2 * (form.name == "gram") :]))
         with pytest.raises(ValueError, match="float32 or float64"):
             function(*(to_mlx(x).astype(refused) for x in inputs + tangents))
         return
@@ -150,7 +150,8 @@ def test_types_scales_and_failures_under_the_transformations(
 
 def spoil(form, inputs, fault, data):
     """Put a fault where it must show in the middle problem's results, if there is such a place."""
-    kind, x = max(zip(form.kinds, inputs, strict=True), key=lambda pair: pair[0] in DEGREE)
+    pairs = zip(form.kinds, inputs, strict=True)
+    kind, x = max(pairs, key=lambda pair: (pair[0] in DEGREE, len(pair[0].axes)))
     if fault is None or DEGREE.get(kind) == 0 or form.name == "cholesky_logdet":
         return False
     row = data.draw(st.integers(0, min(x.shape[-2:]) - 1))

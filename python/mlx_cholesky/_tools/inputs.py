@@ -67,8 +67,8 @@ def gram(factor: Matrices, upper: bool = False) -> Matrices:
 
 @dataclass(frozen=True)
 class Kind:
-    # A letter for each axis after the batch: n for the rows, k for the columns, 1, or m for k but at
-    # least 3 n.
+    # A letter for each axis after the batch: n for the rows, k for the columns, 1, m for k but at
+    # least 3 n, or p for n + 1.
     axes: str
     read: Literal["all", "symmetric", "triangle", "strict"] = "all"
     # What Gaussian entries are multiplied by, from n and k. Triangles come from factors instead.
@@ -76,7 +76,8 @@ class Kind:
     seed: int = 0
 
     def shape(self, n: int, k: int) -> tuple[int, ...]:
-        return tuple({"n": n, "k": k, "1": 1, "m": max(k, 3 * n)}[axis] for axis in self.axes)
+        sizes = {"n": n, "k": k, "1": 1, "m": max(k, 3 * n), "p": n + 1}
+        return tuple(sizes[axis] for axis in self.axes)
 
     def example(self, n: int, k: int, batch: Batch, upper: bool, dtype: DTypeLike) -> Matrices:
         shape, scalar = self.shape(n, k), np.dtype(dtype).type

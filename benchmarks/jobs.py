@@ -1,0 +1,228 @@
+"""Time whole jobs, and the calls that they are made of, beside PyTorch and JAX.
+
+Each job is written once, in the calls of toolkits.py, and checked against NumPy in float64. Its
+data are seeded draws from the job's own model. Exits with 1 if a result of ours is wrong.
+"""
+
+import argparse
+import shlex
+import statistics
+import sys
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import mlx_cholesky
+from contenders import GIVEN, OTHER_TARGETS, TARGET, apply
+from libraries import Array, Function, Library
+from machine import hardware
+from records import Timing, describe, ratio, save_json
+from report import milliseconds, number, table
+from toolkits import TOOLKITS, Toolkit
+
+Data = list[NDArray[Any]]
+WRONG = 1e-3  # relative error; the Gaussian process's condition number is about 1e4
+QUEUE, ROUNDS, LONGEST_QUEUED_SECONDS = 4, 5, 0.02
+STATES, MEASURED, STEPS = 9, 3, 16
+
+
+def normal(*shape: int, seed: int = 0) -> NDArray[np.float32]:
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
+def surface(n: int) -> Data:
+    """Hyperparameters, squared distances of points in space, noisy heights, and the identity."""
+    x = normal(n, 3)
+    heights = np.sin(2 * x[:, 0]) * np.cos(x[:, 1]) + 0.3 * normal(n)
+    return [np.array([0, 0, -1.5]), ((x[:, None] - x) ** 2).sum(-1), heights, np.eye(n)]
+
+
+def covariance(n: int) -> Data:
+    _, distances, heights, identity = surface(n)
+    return [np.exp(-4 * distances) + identity / 2, heights[:, None]]
+
+
+@lru_cache(maxsize=1)
+def features(*shape: int) -> NDArray[np.float32]:
+    """Columns in different units, each correlated with its neighbour."""
+    noise = normal(*shape)
+    return (noise + 0.7 * np.roll(noise, 1, -1)) * np.exp(normal(shape[-1]) / 2)
+
+
+def regression(*shape: int, targets: int = 1) -> Data:
+    x = features(*shape)
+    return [x, x @ normal(shape[-1], targets) + normal(*shape[:-1], targets)]
+
+
+def clusters(points: int, components: int = 64, n: int = 39) -> Data:
+    means, roots = normal(components, n) / 2, np.eye(n) + normal(components, n, n) / n
+    x = means[np.arange(points) % components] + normal(points, n)
+    return [x, means, roots @ roots.mT, np.eye(n)]
+
+
+def tracks(count: int) -> Data:
+    """Positions, velocities and accelerations in space. Each track's sensor has its own noise."""
+    motion = np.kron([[1, 0.1, 0.005], [0, 1, 0.1], [0, 0, 1]], np.eye(MEASURED))
+    roots = 0.3 * np.eye(MEASURED) + 0.05 * normal(count, MEASURED, MEASURED)
+    states = [normal(count, STATES, 1)]
+    for step in range(STEPS):
+        states.append(motion @ states[-1] + 0.1 * normal(count, STATES, 1, seed=step + 1))
+    seen = np.array(states[1:])[:, :, :MEASURED] + roots @ normal(STEPS, count, MEASURED, 1)
+    return [seen, roots @ roots.mT, motion, np.tile(np.eye(STATES), (count, 1, 1))]
+
+
+def gaussian_process(k: Toolkit, *data: Array) -> Array:
+    def likelihood(logs: Array, distances: Array, y: Array, identity: Array) -> Array:
+        signal = k.xp.exp(logs[0] - distances * k.xp.exp(logs[1]) / 2)
+        return k.logpdf(y, signal + k.xp.exp(logs[2]) * identity)
+
+    return k.grad(likelihood)(*data)
+
+
+def ridge(k: Toolkit, x: Array, y: Array, penalty: Array) -> Array:
+    return k.solve_spd(k.gram(x) + penalty, k.matmul(x.T, y))
+
+
+def em_step(k: Toolkit, x: Array, means: Array, covs: Array, identity: Array) -> Array:
+    weights = k.softmax(k.densities(x, means, covs, identity))
+    weights = weights / weights.sum(1)[:, None]
+    means = k.matmul(weights, x)
+    return k.gram(k.xp.sqrt(weights)[:, :, None] * (x - means[:, None]))
+
+
+def smoother(k: Toolkit, seen: Array, noise: Array, motion: Array, prior: Array) -> Array:
+    """A filter and a Rauch-Tung-Striebel smoother. Returns the first mean and covariance."""
+    mean, cov, past = 0 * prior[:, :, :1], prior, []
+    for step in range(STEPS):
+        moved = k.matmul(motion, cov)
+        ahead = k.matmul(motion, mean), k.matmul(moved, motion.T) + 0.01 * prior
+        past.append((mean, cov, moved, *ahead))
+        rows = ahead[1][:, :MEASURED]
+        gain = k.solve_spd(rows[:, :, :MEASURED] + noise, rows).swapaxes(-1, -2)
+        mean = ahead[0] + k.matmul(gain, seen[step] - ahead[0][:, :MEASURED])
+        cov = ahead[1] - k.matmul(gain, rows)
+    for old_mean, old_cov, moved, ahead_mean, ahead_cov in reversed(past):
+        transposed = k.solve_spd(ahead_cov, moved)
+        gain = transposed.swapaxes(-1, -2)
+        mean = old_mean + k.matmul(gain, mean - ahead_mean)
+        cov = old_cov + k.matmul(k.matmul(gain, cov - ahead_cov), transposed)
+    return k.xp.concatenate([mean, cov], axis=-1)
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    data: Callable[[int], Data]  # with its long axes divided by the argument
+    run: Function  # of a toolkit and the data
+    peers: tuple[str, ...] = ("torch",)
+
+
+def call(name: str) -> Function:
+    return lambda k, *data: getattr(k, name)(*data)
+
+
+BOTH = ("torch", "jax")
+JOBS = [
+    Job("Gaussian process: 4096 points", lambda d: surface(4096 // d), gaussian_process, BOTH),
+    Job("mixture's EM step: 200000 x 39", lambda d: clusters(200000 // d), em_step, BOTH),
+    Job("Kalman smoother: 16384 tracks", lambda d: tracks(16384 // d), smoother, BOTH),
+    Job(
+        "ridge: 32768 x 4096, 256 targets",
+        lambda d: [*regression(32768 // d, 4096 // d, targets=256), 10 * np.eye(4096 // d)], ridge,
+    ),
+    Job("`gram`: 32768 x 4096", lambda d: [features(32768 // d, 4096 // d)], call("gram")),
+    Job("`lstsq`: 32768 x 4096", lambda d: regression(32768 // d, 4096 // d), call("lstsq")),
+    Job("`gram`: 100000 x 256", lambda d: [features(100000 // d, 256)], call("gram")),
+    Job("`lstsq`: 100000 x 256", lambda d: regression(100000 // d, 256), call("lstsq")),
+    Job("`gram`: 1000000 x 64", lambda d: [features(1000000 // d, 64)], call("gram")),
+    Job("`lstsq`: 1000 of 500 x 20", lambda d: regression(1000 // d, 500, 20), call("lstsq")),
+    Job("`solve_spd`'s gradient: 4096", lambda d: covariance(4096 // d), call("solve_gradient")),
+    Job("mixture's densities: 200000 x 39", lambda d: clusters(200000 // d), call("densities")),
+    Job(
+        "one factor of 1000, 1024 sides of 8 columns",
+        lambda d: [np.linalg.cholesky(covariance(1000 // d)[0]), normal(1024 // d, 1000 // d, 8)],
+        call("solve_triangular"),
+    ),
+]  # fmt: skip
+
+
+def measure(job: Job, kit: Toolkit, data: Data, want: NDArray[Any], timing: Timing) -> None:
+    library, function = kit.library, kit.compile(partial(job.run, kit))
+    arrays = [library.upload(x) for x in data]
+
+    def seconds(calls: int) -> float:
+        start, results = perf_counter(), []
+        for _ in range(calls):
+            results.append(function(*arrays))
+            library.submit(results[-1])
+        library.wait(*results)
+        return (perf_counter() - start) / calls
+
+    seconds(1)
+    calls = QUEUE if seconds(1) < LONGEST_QUEUED_SECONDS else 1
+    median = statistics.median(seconds(calls) for _ in range(ROUNDS))
+    got = library.download(function(*arrays))
+    timing.residual = float(np.linalg.norm(got - want) / np.linalg.norm(want))
+    if not timing.residual < WRONG:
+        raise ArithmeticError(f"the error is {timing.residual:.1e}")
+    timing.ms, timing.calls = 1e3 * median, calls * ROUNDS
+
+
+def as_table(run: dict[str, Any]) -> str:
+    lines = [["job", "ours", "metal", "PyTorch", "JAX", "speed-up"]]
+    for row in run["rows"]:
+        timings = {name: Timing(**fields) for name, fields in row["timings"].items()}
+        best = min((t.ms for t in timings.values() if t.ms and not t.ours), default=None)
+        speedup = ratio(best, timings["ours"].ms) if "ours" in timings else None
+        times = (milliseconds(timings.get(name)) for name in TOOLKITS)
+        lines.append([row["job"], *times, number(speedup, ".2f")])
+    return table(lines)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--contenders", nargs="+", choices=TOOLKITS, default=["ours"])
+    add("--only", default="", metavar="TEXT", help="the jobs with this in their names")
+    add("--shrink", type=int, default=1, help="divide the long axes by this, for a small machine")
+    add("--json", type=Path, metavar="FILE", help="write the results")
+    arguments = parser.parse_args()
+    kits = {name: TOOLKITS[name]() for name in arguments.contenders}
+    rows: list[dict[str, Any]] = []
+    for job in (job for job in JOBS if arguments.only in job.name):
+        data = [np.asarray(x, np.float32) for x in job.data(arguments.shrink)]
+        want = job.run(Toolkit(Library()), *(x.astype(np.float64) for x in data))
+        rows.append({"job": job.name, "timings": {}})
+        for name, kit in kits.items():
+            timing = Timing(ours=name not in BOTH)
+            if timing.ours or name in job.peers:
+                apply({TARGET: OTHER_TARGETS[name]} if name in OTHER_TARGETS else GIVEN)
+                try:
+                    measure(job, kit, data, want, timing)
+                except Exception as error:  # one contender's failure must not end the run
+                    timing.failed = describe(error)
+                kit.library.release()
+                print(job.name, name, timing.failed or f"{timing.ms:.3f} ms", file=sys.stderr)
+                rows[-1]["timings"][name] = asdict(timing)
+    run = {
+        "command": f"python {shlex.join(sys.argv)}",
+        "hardware": hardware(),
+        "backend": mlx_cholesky.backend(),
+        "versions": {n if n in BOTH else "mlx": kit.library.version for n, kit in kits.items()},
+        "notes": [],
+        "rows": rows,
+    }
+    print(as_table(run))
+    if arguments.json:
+        save_json(run, arguments.json)
+    return any(t["ours"] and t["failed"] for row in rows for t in row["timings"].values())
+
+
+if __name__ == "__main__":
+    sys.exit(main())
