@@ -20,6 +20,7 @@ struct UpdateWaveArguments {
   Batch batch;
   View l;  // may be M, or empty for zero
   View v;
+  View verdict;  // if this one entry is not NaN, M is already done; or else empty
   View m;
   View work;  // row-major, with a reflector's floats for each row and chunk
   float sign;
@@ -135,7 +136,7 @@ METAL_FUNC void sweep_rows(thread float* v, Window l, device float* out, Window 
 
 template <int K>
 METAL_FUNC void update_wave(const device float* l_buffer, const device float* v_buffer,
-                            device float* out, device float* work,
+                            const device float* verdict, device float* out, device float* work,
                             const constant UpdateWaveArguments& p, uint3 group,
                             threadgroup float* stage, int simdgroup, int lane) {
   constexpr int kFloats = reflector_floats(K);
@@ -146,6 +147,9 @@ METAL_FUNC void update_wave(const device float* l_buffer, const device float* v_
   const int top = left + int(group.x) / p.chunks * kUpdateRows;
   const int n = p.m.rows;
   if (matrix >= p.batch.count || top >= n) return;
+  if (p.verdict.rows > 0 &&
+      !isnan(verdict[open_window(verdict, p.batch, p.verdict, matrix).offset]))
+    return;
 
   const int row = top + simdgroup * kLanes + lane;
   const Window m = open_window(out, p.batch, p.m, matrix);

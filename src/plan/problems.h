@@ -69,8 +69,7 @@ struct Product {
   bool mirrored = false;  // C's lower triangle goes above the diagonal too
 };
 
-// M M^T = L L^T + sign V V^T, from L's lower triangle. M is row-major. L may be M, or left out for
-// zero.
+// M M^T = L L^T + sign V V^T, from L's lower triangle. M is row-major. L may be left out, for zero.
 struct Update {
   Batch batch;
   View l;

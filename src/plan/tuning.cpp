@@ -32,6 +32,9 @@ constexpr Setting kSettings[] = {
     {"most_remainder", &Tuning::most_remainder, 0, chol::kTile, 1, false},
     {"sweep_columns", &Tuning::sweep_columns, 0, kWidest, 1, false},
     {"update_groups", &Tuning::update_groups, 0, kAny, 1, false},
+    {"most_rotated", &Tuning::most_rotated, 0, chol::kTile, 1, false},
+    {"least_product_rank", &Tuning::least_product_rank, 1, kAny, 1, false},
+    {"update_strip", &Tuning::update_strip, chol::kTile, kWidest, chol::kTile, false},
     {"multiprocessors", &Tuning::multiprocessors, 1, kWidest, 1, true},
     {"panel_strip", &Tuning::panel_strip, 2 * chol::kTile, kWidest, 2 * chol::kTile, true},
     {"overlap_percent", &Tuning::overlap_percent, 0, kAny, 1, true},
@@ -76,7 +79,14 @@ Target target_named(std::string_view text) {
 }
 
 Tuning tuning_for(Target target) {
-  return {.target = target, .overlap_percent = route_of(target).overlap_percent};
+  Tuning tuning{.target = target, .overlap_percent = route_of(target).overlap_percent};
+  if (route_of(target).has_tensor_cores) {
+    // Their solves and products are several times as fast, and their reflections are not.
+    tuning.most_rotated = 4;
+    tuning.least_product_rank = 32;
+    tuning.update_strip = 1024;
+  }
+  return tuning;
 }
 
 std::vector<std::pair<std::string, int>> settings_of(const Tuning& tuning) {

@@ -31,6 +31,11 @@ struct Tuning {
   int sweep_columns = 256;
   // The most threadgroups that an update's waves may take for the sake of a shorter serial chain.
   int update_groups = 96;
+  // The largest rank of an update that takes a solve and a pass over L for each column.
+  int most_rotated = 2;
+  // The least rank of an update that goes to products, and the columns in a strip there.
+  int least_product_rank = 128;
+  int update_strip = 256;
 
   // The rest are for tensor cores.
   int multiprocessors = 132;

@@ -72,6 +72,19 @@ inline View repeated(View view, int rows, int cols) {
   return submatrix(view, 0, 0, rows, cols);
 }
 
+// With one more axis, the innermost. Views that are not told of it are the same all along it.
+inline Batch with_axis(Batch batch, int64_t count) {
+  batch.shape[batch.axes++] = count;
+  batch.count *= count;
+  return batch;
+}
+
+// With this stride along the batch's innermost axis.
+inline View stepping(View view, const Batch& batch, long stride) {
+  view.batch_strides[batch.axes - 1] = stride;
+  return view;
+}
+
 // n x n, from a view of one entry that holds 1.
 inline View identity(View one, int n) {
   return lower(upper(repeated(one, n, n)));

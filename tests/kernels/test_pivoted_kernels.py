@@ -9,8 +9,9 @@ from mlx_cholesky._tools.inputs import gaussian, gram, only_triangle, positive_d
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
-# One size for several matrices in a simdgroup, two simdgroups to a matrix, and several dispatches.
-each_route = pytest.mark.parametrize("n", [7, 40, 70])
+# One size for several matrices in a simdgroup, two simdgroups to a matrix, more than a thread
+# holds, and several dispatches.
+each_route = pytest.mark.parametrize("n", [7, 40, 70, 260])
 
 
 def pivoted(a, *arguments, **options):
@@ -29,7 +30,7 @@ def check(a, factor, pivots, rank):
     np.testing.assert_allclose(taken[order].diagonal() ** 2, before.max(0), atol=4e-6 * scale)
 
 
-@pytest.mark.parametrize("n", [1, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 96, 131])
+@pytest.mark.parametrize("n", [1, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 66, 96, 128, 131, 256, 257])
 def test_neighbours_of_different_ranks(n):
     ranks = np.resize([n, 0, 1, n // 3], 17 if n <= 16 else 4)
     a = gram(gaussian(len(ranks), n, n) * (np.arange(n) < ranks[:, None, None]))

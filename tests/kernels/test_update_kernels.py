@@ -42,7 +42,7 @@ def test_every_width_and_chunk(count, n, k):
 
 
 def test_narrow_chunks_that_follow_each_other(monkeypatch):
-    monkeypatch.setenv("MLX_CHOLESKY_TUNING", "left_looking_groups=16")
+    monkeypatch.setenv("MLX_CHOLESKY_TUNING", "update_groups=16,least_product_rank=99")
     lower, v = triangular(900), gaussian(900, 7) / 30
     assert factor_residual(update(lower, v), gram(lower) + gram(v)) < ANY_CONDITION
 

@@ -32,16 +32,29 @@ def work(step):
 
 
 def test_a_batch_of_small_matrices_is_one_dispatch_without_scratch():
-    for step in (update(100_000, 6, 10), update(99, 128, 1000), pivoted(100_000, 64, 64)):
+    for step in (update(100_000, 6, 10), update(99, 128, 1000), pivoted(100_000, 256, 256)):
         assert len(step.dispatches) == 1 and not step.scratch
 
 
 @pytest.mark.parametrize("n, k", [(4096, 4), (8192, 64), (1024, 1024)])
-def test_an_update_is_quadratic_and_its_chunks_overlap(n, k):
+def test_reflections_are_quadratic_and_their_chunks_overlap(n, k):
     step = update(1, n, k)
     assert 1 <= work(step) / (k * n**2) <= 1.3
     assert len(step.dispatches) <= n / 128 + k / 16 + 1
     assert sum(step.scratch.values()) <= 2 * 4 * n * k
+
+
+def test_one_vector_takes_a_solve_and_one_pass():
+    step = update(1, 4096, 1)
+    assert [d.kernel for d in step.dispatches].count("cholesky_rotate_rows") == 1
+    assert work(step) < 1.2 * 4096**2
+    assert sum(step.scratch.values()) < 16 * 4 * 4096
+
+
+def test_a_large_rank_does_its_work_in_products():
+    step = update(1, 8192, 256)
+    in_products = sum(d.multiply_adds for d in step.dispatches if "gemm" in d.kernel)
+    assert 0.9 * work(step) < in_products < 1.5 * 256 * 8192**2
 
 
 def test_a_wide_matrix_is_shared_among_threadgroups():
@@ -66,12 +79,12 @@ def test_a_full_rank_does_most_of_its_work_in_products():
 
 @pytest.mark.skipif(BACKEND != "emulator", reason="only the emulator counts multiply-adds")
 @pytest.mark.parametrize(
-    "batch, n, k", [(33, 3, 2), (5, 20, 17), (2, 50, 50), (2, 170, 20), (1, 130, 1)]
+    "batch, n, k", [(33, 3, 2), (5, 20, 17), (2, 50, 50), (2, 170, 20), (1, 130, 1), (1, 270, 90)]
 )
 def test_the_records_are_exact_at_full_rank(batch, n, k):
     count = ctypes.CDLL(_ext.__file__).emulator_multiply_adds
     count.restype = ctypes.c_uint64
-    a, v = to_mlx(positive_definite(n, (batch,))), to_mlx(gaussian(batch, n, k))
+    a, v = to_mlx(positive_definite(n, (batch,))), to_mlx(gaussian(batch, n, k) / 9)
     for result in (mc.cholesky_update(a, v), mc.pivoted_cholesky(a, k)[0]):
         expected = work(step_of(result))
         mx.synchronize()

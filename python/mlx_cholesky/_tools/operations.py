@@ -108,6 +108,7 @@ def _likelihood(a: mx.array, y: mx.array, upper: bool) -> mx.array:
 
 
 def _delete(l: mx.array, **options: Any) -> mx.array:
+    """N is the result's size."""
     return linalg.cholesky_delete(l, l.shape[-1] // 3, **options)
 
 
@@ -145,7 +146,7 @@ _TABLE = [
     Operation(
         "pivoted_cholesky", linalg.pivoted_cholesky, (SYMMETRIC,),
         lambda a, max_rank: references.greedy_factor(a, max_rank)[0],
-        lambda n, k: min(n, k) ** 2 * (n - 2 * min(n, k) / 3), "9x6 2x29/9 150/70",
+        lambda n, k: min(n, k) ** 2 * (n - 2 * min(n, k) / 3), "9x6 2x29/9 150/70 270/40",
         ("max_rank",), _all, result=0,
     ),
     Operation(
@@ -216,7 +217,8 @@ _TABLE = [
     ),
     Operation(
         "cholesky_update", linalg.cholesky_update, (TRIANGLE, SMALL_COLUMNS),
-        partial(references.update, 1), lambda n, k: 2 * n**2 * k, "9x6/2 150/1", UPPER, _one,
+        partial(references.update, 1), lambda n, k: 2 * n**2 * k, "9x6/2 150/1 290/130", UPPER,
+        _one,
     ),
     Operation(
         "downdate", partial(linalg.cholesky_update, downdate=True), (TRIANGLE, SMALL_COLUMNS),
@@ -227,8 +229,8 @@ _TABLE = [
         references.append, lambda n, k: ((n + k) ** 3 - n**3) / 3, "2x70/3", UPPER, _one,
     ),
     Operation(
-        "cholesky_delete", _delete, (TRIANGLE,), references.delete, lambda n, k: n**2, "2x70 250",
-        UPPER,
+        "cholesky_delete", _delete, (Kind("pp", "triangle"),), references.delete, lambda n, k: n**2,
+        "2x70 250", UPPER,
     ),
     Operation(
         "triangularize", linalg.triangularize, (COLUMNS,), references.root,

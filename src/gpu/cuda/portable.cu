@@ -17,7 +17,7 @@ constexpr int resident_threads(std::string_view name) {
       {"small", 1024},    {"solve_small", 1024}, {"potf2", 768},       {"solve_medium", 640},
       {"medium", 512},    {"gemm_small", 512},   {"update_wave", 512}, {"pivoted_column", 512},
       {"trsm_wide", 512}, {"distances", 512},    {"difference", 768},  {"trsv", 256},
-      {"gemm", 256},      {"trsm_narrow", 256},
+      {"gemm", 256},      {"rotate_rows", 768},  {"trsm_narrow", 256},
   };
   for (const auto& [kernel, threads] : kUnusual) {
     if (kernel == name) return threads;

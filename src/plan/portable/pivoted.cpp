@@ -54,7 +54,7 @@ void pivot_by_columns(Plan& plan, const Pivoted& p) {
 }  // namespace
 
 void schedule(Plan& plan, const Pivoted& p) {
-  if (p.f.rows > kPivotedSmallThreads) return pivot_by_columns(plan, p);
+  if (p.f.rows > kMostPivotedRows) return pivot_by_columns(plan, p);
   plan.add(
       PivotedSmallArguments{p.batch, lower(p.a), p.f, p.pivots.buffer, p.rank.buffer, p.tolerance});
 }

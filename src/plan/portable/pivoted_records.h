@@ -31,7 +31,7 @@ struct Record<PivotedSmallArguments> {
   static int width(const auto& p) { return lanes_for(p.f.rows); }
   static Choices variant(const auto& p) { return {width(p)}; }
   static Grid grid(const auto& p) {
-    return {1, ceil_div(p.batch.count, kPivotedSmallThreads / width(p))};
+    return {1, ceil_div(p.batch.count, std::max(kPivotedSmallThreads / width(p), 1))};
   }
 
   // If every column finds a pivot.
@@ -40,7 +40,10 @@ struct Record<PivotedSmallArguments> {
     const int64_t lanes = ceil_div(p.batch.count * width(p), kLanes) * kLanes;
     int64_t work = 0;
     for (int column = 0; column < p.f.cols; ++column) {
-      work += lanes * ceil_div(column, run) * run + 3 * p.batch.count * (p.f.rows - column);
+      const int held = std::min<int>(column, kHeldEntries);
+      const int64_t stored = ceil_div(column - held, 8) * 8;
+      work +=
+          lanes * ceil_div(held, run) * run + (3 + stored) * p.batch.count * (p.f.rows - column);
     }
     return work;
   }

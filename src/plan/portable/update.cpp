@@ -1,6 +1,7 @@
 // The update: [L V] is reflected into [M 0], as by LAPACK's tpqrt, a chunk of V's columns at a
-// time. V V^T is never formed.
+// time. V V^T is never formed. A large matrix first tries a faster route, from update.h.
 
+#include "plan/portable/update.h"
 #include "plan/portable/factor_records.h"
 #include "plan/portable/product_records.h"
 #include "plan/portable/update_records.h"
@@ -29,7 +30,8 @@ int chunk_for_waves(const Plan& plan, const Update& u, int steps) {
   return kWideChunk;
 }
 
-void reflect_in_waves(Plan& plan, const Update& u) {
+// Every wave is dispatched, since the host cannot know the verdict.
+void reflect_in_waves(Plan& plan, const Update& u, const View& verdict = {}) {
   const int n = u.m.rows;
   const int steps = static_cast<int>(ceil_div(n, kUpdateRows));
   const int chunk = chunk_for_waves(plan, u, steps);
@@ -41,6 +43,7 @@ void reflect_in_waves(Plan& plan, const Update& u) {
     plan.add(UpdateWaveArguments{.batch = u.batch,
                                  .l = u.l,
                                  .v = u.v,
+                                 .verdict = verdict,
                                  .m = u.m,
                                  .work = work,
                                  .sign = u.sign,
@@ -66,13 +69,10 @@ View roots_of_slices(Plan& plan, const Update& u, int count) {
   const int64_t slice = slice_for(n);
   const View roots =
       plan.add_scratch("roots of " + std::to_string(count) + " slices", u.batch, n, count * n);
-  Update each{.batch = u.batch, .v = columns(u.v, 0, slice), .m = columns(roots, 0, n)};
-  const int axis = each.batch.axes++;
-  each.batch.shape[axis] = count;
-  each.batch.count *= count;
-  each.v.batch_strides[axis] = slice * u.v.col_stride;
-  each.m.batch_strides[axis] = n;
-  reflect(plan, each);
+  const Batch slices = with_axis(u.batch, count);
+  reflect(plan, {.batch = slices,
+                 .v = stepping(columns(u.v, 0, slice), slices, slice * u.v.col_stride),
+                 .m = stepping(columns(roots, 0, n), slices, n)});
   return roots;
 }
 
@@ -80,6 +80,17 @@ View roots_of_slices(Plan& plan, const Update& u, int count) {
 
 void schedule(Plan& plan, const Update& u) {
   const int64_t k = u.v.cols, slice = slice_for(u.m.rows);
+  if (const int n = u.m.rows; n > kUpdateRows && u.l.rows > 0 && k > 0) {
+    // Reflections pass over L only once, which wins where the batch hides their serial chain.
+    const Tuning& tuning = plan.tuning();
+    const bool is_few = 4 * u.batch.count * std::min<int64_t>(k, 4) <= tuning.update_groups;
+    if (is_few && k <= tuning.most_rotated) {
+      return reflect_in_waves(plan, u, update_by_rotations(plan, u));
+    }
+    if (is_few && k >= tuning.least_product_rank && k <= n / 2 && u.batch.axes < kBatchAxes) {
+      return reflect_in_waves(plan, u, update_by_products(plan, u));
+    }
+  }
   if (k <= 2 * slice) return reflect(plan, u);
 
   const int count = u.batch.axes < kBatchAxes ? static_cast<int>(k / slice) : 0;

@@ -19,6 +19,35 @@ constexpr int64_t make_reflector_work(int chunk) {
 }
 
 template <>
+struct Record<RotateRowsArguments> {
+  static Bindings bindings(auto& p) { return {{&p.l, &p.v, &p.rotations}, {p.m.buffer}}; }
+  static Grid grid(const auto& p) {
+    return {ceil_div(p.m.rows, int{kRotatedRows} * kSmallSimdgroups), p.batch.count};
+  }
+  static int64_t multiply_adds(const auto& p) {
+    constexpr int kStep = int{kRotatedRuns} * kLanes;
+    int64_t steps = 0;
+    for (int top = 0; top < p.m.rows; top += kRotatedRows) steps += top / kStep + 1;
+    return p.batch.count * steps * kStep * kRotatedRows;
+  }
+};
+
+template <>
+struct Record<RotationsArguments> {
+  static Bindings bindings(auto& p) { return {{&p.l, &p.p}, {p.rotations.buffer}}; }
+  static Grid grid(const auto& p) { return {ceil_div(p.p.rows, kTileThreads), p.batch.count}; }
+};
+
+template <>
+struct Record<RunningGramsArguments> {
+  static Bindings bindings(auto& p) { return {{&p.l, &p.g}, {p.h.buffer}}; }
+  static Grid grid(const auto& p) {
+    return {ceil_div(lower_tiles(submatrix(p.g, 0, 0, p.g.cols, p.g.cols), 1), kTileThreads),
+            p.batch.count};
+  }
+};
+
+template <>
 struct Record<UpdateSmallArguments> {
   static Bindings bindings(auto& p) { return {{&p.l, &p.v}, {p.m.buffer}}; }
   static Choices variant(const auto& p) { return {std::min<int>(p.width, kPanel), p.chunk}; }
@@ -33,7 +62,9 @@ struct Record<UpdateSmallArguments> {
 
 template <>
 struct Record<UpdateWaveArguments> {
-  static Bindings bindings(auto& p) { return {{&p.l, &p.v}, {p.m.buffer, p.work.buffer}}; }
+  static Bindings bindings(auto& p) {
+    return {{&p.l, &p.v, &p.verdict}, {p.m.buffer, p.work.buffer}};
+  }
   static Choices variant(const auto& p) { return {p.chunk}; }
 
   // From a chunk's diagonal tile down.
@@ -47,8 +78,9 @@ struct Record<UpdateWaveArguments> {
     return {p.chunks * ceil_div(rows, kUpdateRows), p.batch.count};
   }
 
-  // Simdgroups work whole, if they have any row.
+  // Simdgroups work whole, if they have any row. A wave with a verdict seldom has anything to do.
   static int64_t multiply_adds(const auto& p) {
+    if (p.verdict.rows > 0) return 0;
     int64_t made = 0, reflected = 0;
     for (int chunk = p.first_chunk; chunk < p.first_chunk + p.chunks; ++chunk) {
       const int rows = rows_left(p, chunk), columns = std::min<int>(rows, kUpdateRows);
