@@ -42,9 +42,13 @@ def matrices(sizes: list[int]) -> Iterator[tuple[str, Floats]]:
         for exponent in (3, 4, 5):
             yield f"GP, n = {n}, noise 1e-{exponent}", covariance(n, 10.0**-exponent)
     n = sizes[0]
-    samples, index = np.random.default_rng(0).standard_normal((n, n)), np.arange(1, n + 1)
+    x = np.random.default_rng(0).uniform(0, 10, (sizes[-1], 2))
+    plane = np.exp(-((x[:, None] - x) ** 2).sum(-1) / 2) + 1e-3 * np.eye(len(x))
+    yield f"GP in a plane, n = {len(x)}, noise 1e-3", plane
+    samples = np.random.default_rng(0).standard_normal((n, n))
     yield f"I + G G^T / n, n = {n}", np.eye(n) + samples @ samples.T / n
-    yield f"min(i, j) / n, n = {n}", np.minimum.outer(index, index) / n
+    for index in np.arange(1, n + 1), np.arange(1, 9 * n // 2 + 1):
+        yield f"min(i, j) / {n}, n = {len(index)}", np.minimum.outer(index, index) / n
     yield "eye(32) + 2.4e-4", np.eye(32) + 2.4e-4
 
 

@@ -1,5 +1,8 @@
 #include "common/allocate.h"
 
+#include <sys/mman.h>
+
+#include <cstdint>
 #include <cstdlib>
 #include <sstream>
 #include <stdexcept>
@@ -21,6 +24,19 @@ bool system_grants(double bytes) {
   return granted;
 }
 
+// On Linux, touching each small page of a fresh result can take longer than factoring it. NumPy
+// gives the same advice for its arrays.
+void prefer_huge_pages([[maybe_unused]] mlx::core::array& x) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kPage = 2 << 20;
+  if (x.nbytes() < 2 * kPage) return;
+  const auto start = reinterpret_cast<uintptr_t>(x.data<char>());
+  const uintptr_t first = (start + kPage - 1) / kPage * kPage;
+  madvise(reinterpret_cast<void*>(first), (start + x.nbytes() - first) / kPage * kPage,
+          MADV_HUGEPAGE);
+#endif
+}
+
 [[noreturn]] void refuse(double bytes) {
   std::ostringstream message;
   message.precision(0);
@@ -36,6 +52,7 @@ void allocate(mlx::core::array& x) {
   if (!system_grants(bytes)) refuse(bytes);
   x.set_data(mlx::core::allocator::malloc(x.nbytes()));
   if (x.nbytes() > 0 && x.buffer().ptr() == nullptr) refuse(bytes);
+  prefer_huge_pages(x);
 }
 
 }  // namespace mlx_cholesky

@@ -82,9 +82,9 @@ Tuning tuning_for(Target target) {
   Tuning tuning{.target = target, .overlap_percent = route_of(target).overlap_percent};
   if (route_of(target).has_tensor_cores) {
     // Their solves and products are several times as fast, and their reflections are not.
-    tuning.most_rotated = 4;
-    tuning.least_product_rank = 32;
-    tuning.update_strip = 1024;
+    tuning.most_rotated = 3;
+    tuning.least_product_rank = 64;
+    tuning.update_strip = 512;
   }
   return tuning;
 }

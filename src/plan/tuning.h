@@ -30,11 +30,12 @@ struct Tuning {
   // The most columns, over the whole batch, that a solve takes in one sweep, without products.
   int sweep_columns = 256;
   // The most threadgroups that an update's waves may take for the sake of a shorter serial chain.
+  // It also limits the batches that try a faster route first.
   int update_groups = 96;
   // The largest rank of an update that takes a solve and a pass over L for each column.
-  int most_rotated = 2;
+  int most_rotated = 1;
   // The least rank of an update that goes to products, and the columns in a strip there.
-  int least_product_rank = 128;
+  int least_product_rank = 256;
   int update_strip = 256;
 
   // The rest are for tensor cores.

@@ -1,6 +1,5 @@
 """What docs/accuracy.md states."""
 
-
 import mlx.core as mx
 import numpy as np
 import pytest

@@ -4,6 +4,7 @@ import mlx.core as mx
 import numpy as np
 import pytest
 
+import mlx_cholesky as mc
 from contract import INVERSES, SOLVES, check, form
 from matrices import (
     ANY_CONDITION,
@@ -192,3 +193,40 @@ def test_streams_that_compete_for_the_card_give_the_same_bits(monkeypatch, tunin
     together = [results(stream) for stream in streams * 2]
     mx.eval(together)
     assert all(same_bits(x, y) for each in together for x, y in zip(each, alone, strict=True))
+
+
+def logdet_error(a):
+    a = np.float32(a)
+    factor = np.array(cholesky(to_mlx(a)), np.float64)
+    return 2 * np.log(factor.diagonal()).sum() - np.linalg.slogdet(np.float64(a))[1]
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("kernel", ["squared exponential", "Matern"])
+def test_the_log_determinant_of_a_covariance_has_no_bias(kernel, seed):
+    """Sums that all lose one rounding error would put it off by n eps / noise, which is 0.12."""
+    x = np.sort(np.random.default_rng(seed).uniform(0, 10, 1000))
+    r = np.abs(x[:, None] - x)
+    signal = (1 + 3**0.5 * r) * np.exp(-(3**0.5) * r) if kernel == "Matern" else np.exp(-r * r / 2)
+    assert abs(logdet_error(signal + 1e-3 * np.eye(1000))) < 0.028
+
+
+def test_the_log_determinant_of_brownian_motion_has_no_bias():
+    index = np.arange(1, 4501)
+    assert abs(logdet_error(np.minimum.outer(index, index) / 1000)) < 0.17
+
+
+def test_no_lift_of_the_pivots_lets_singular_matrices_pass():
+    a = np.float32(gram(gaussian(20, 640, 630)))
+    assert (np.linalg.eigvalsh(np.float64(a))[:, 0] < 0).all()
+    assert (cholesky_ex(to_mlx(a))[1] > 0).all()
+
+
+@pytest.mark.parametrize("m", [2048, 2100, 5000])
+def test_a_gram_matrix_with_outliers_and_each_column_in_its_own_units(m):
+    x = gaussian(m, 1600) * units(1600)
+    x[::97] *= np.where(gaussian(*x[::97].shape) > 1, 1e6, 1)
+    want = gram(x.T)
+    roots = np.sqrt(want.diagonal())
+    error = (np.array(mc.gram(to_mlx(x))) - want) / roots / roots[:, None]
+    assert np.abs(error).max() < ONE_SOLVE

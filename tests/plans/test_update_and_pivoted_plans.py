@@ -46,7 +46,7 @@ def test_reflections_are_quadratic_and_their_chunks_overlap(n, k):
 
 def test_one_vector_takes_a_solve_and_one_pass():
     step = update(1, 4096, 1)
-    assert [d.kernel for d in step.dispatches].count("cholesky_rotate_rows") == 1
+    assert [d.kernel for d in step.dispatches].count("cholesky_rotate_rows_rows") == 1
     assert work(step) < 1.2 * 4096**2
     assert sum(step.scratch.values()) < 16 * 4 * 4096
 

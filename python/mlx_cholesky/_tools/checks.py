@@ -5,7 +5,7 @@ holds NaN.
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import mlx.core as mx
@@ -83,9 +83,9 @@ def listed_checks() -> list[Check]:
     ]
 
 
-def _grid(names: str, *sizes: tuple[int, ...]) -> list[Case]:
+def _grid(names: str, *sizes: Sequence[int]) -> list[Case]:
     """Each operation with each n, batch and number of columns, the cheapest first."""
-    found = (Case(*fields) for fields in itertools.product(names.split(), *sizes))
+    found = (Case(name, *each) for name in names.split() for each in itertools.product(*sizes))
     kept = [
         case
         for case in found
@@ -97,13 +97,13 @@ def _grid(names: str, *sizes: tuple[int, ...]) -> list[Case]:
 
 def _candidates() -> Iterator[Check]:
     """Where to look for the remaining kernels: in each layout, and then at larger sizes."""
-    sizes = 3, 4, 7, 8, 13, 16, 29, 32, 37, 64, 83, 128, 576, 577
-    names = "cholesky solve_triangular add_product"
+    sizes = [3, 4, 7, 8, 13, 16, 29, 32, 37, 64, 83, 128, 131, 576, 577]
+    names = "cholesky solve_triangular add_product cholesky_update"
     for case in _grid(names, sizes, (2,), (1, 7, 64, 128)):
         for upper, layouts in itertools.product((False, True), ["r", "c", "rc", "rrc", "rcc", "s"]):
             yield Check(case, case.form(upper).upper, layouts)
     names = "cholesky solve_triangular cholesky_inv cholesky_update pivoted_cholesky"
-    sizes = 3, 13, 50, 83, 131, 331, 715, 1163
+    sizes = [3, 13, 50, 83, 131, 331, 715, 1163]
     for case in _grid(names, sizes, (1, 3, 141), (1, 3, 7, 100, 395)):
         yield Check(case, False)
 

@@ -217,7 +217,7 @@ _TABLE = [
     ),
     Operation(
         "cholesky_update", linalg.cholesky_update, (TRIANGLE, SMALL_COLUMNS),
-        partial(references.update, 1), lambda n, k: 2 * n**2 * k, "9x6/2 150/1 290/130", UPPER,
+        partial(references.update, 1), lambda n, k: 2 * n**2 * k, "9x6/2 150/1 530/256", UPPER,
         _one,
     ),
     Operation(

@@ -96,7 +96,7 @@ def check_target(target: str) -> dict[str, str]:
 
 
 def check_cpu_stream() -> dict[str, str]:
-    failures = {}
+    failures: dict[str, str] = {}
     with mx.stream(mx.cpu):
         # In the emulator, float32 has just run the kernels.
         for dtype in ["float32"] * (linalg.backend() == "cpu") + ["float64"]:
@@ -105,7 +105,7 @@ def check_cpu_stream() -> dict[str, str]:
 
 
 def check_backend() -> dict[str, str]:
-    failures = {}
+    failures: dict[str, str] = {}
     if linalg.backend() != "cpu":
         # A target also uses the kernels of those before it.
         offered = _ext.offered_targets()

@@ -29,7 +29,9 @@ SplitK split_k(const Product& p) {
   const int least = std::min(p.c.rows, p.c.cols);
   // A thin result would leave most of a tile empty, so even a short sum is better off as dots.
   if (least <= kDotsRows || std::max(p.c.rows, p.c.cols) <= kBlock) {
-    return {.is_thin = true, .pays = p.a.cols > 2 * kTile, .depth = kDotsDepth};
+    // With many rows, that repays the second dispatch at any depth.
+    const bool is_tall = p.c.cols <= kDotsCols && p.batch.count * p.c.rows >= 1 << 16;
+    return {.is_thin = true, .pays = p.a.cols > (is_tall ? 0 : 2 * kTile), .depth = kDotsDepth};
   }
   // Partial sums this deep take at most a quarter of the larger operand's memory.
   const int64_t depth = kDotsDepth * ceil_div(4L * least, kDotsDepth);

@@ -83,11 +83,11 @@ void schedule(Plan& plan, const Update& u) {
   if (const int n = u.m.rows; n > kUpdateRows && u.l.rows > 0 && k > 0) {
     // Reflections pass over L only once, which wins where the batch hides their serial chain.
     const Tuning& tuning = plan.tuning();
-    const bool is_few = 4 * u.batch.count * std::min<int64_t>(k, 4) <= tuning.update_groups;
-    if (is_few && k <= tuning.most_rotated) {
+    const int64_t room = tuning.update_groups / u.batch.count;
+    if (k <= tuning.most_rotated && 4 * k <= room) {
       return reflect_in_waves(plan, u, update_by_rotations(plan, u));
     }
-    if (is_few && k >= tuning.least_product_rank && k <= n / 2 && u.batch.axes < kBatchAxes) {
+    if (k >= tuning.least_product_rank && k <= n / 2 && room >= 32 && u.batch.axes < kBatchAxes) {
       return reflect_in_waves(plan, u, update_by_products(plan, u));
     }
   }

@@ -21,8 +21,9 @@ constexpr int64_t make_reflector_work(int chunk) {
 template <>
 struct Record<RotateRowsArguments> {
   static Bindings bindings(auto& p) { return {{&p.l, &p.v, &p.rotations}, {p.m.buffer}}; }
+  static Choices variant(const auto& p) { return {layout_of(p.l)}; }
   static Grid grid(const auto& p) {
-    return {ceil_div(p.m.rows, int{kRotatedRows} * kSmallSimdgroups), p.batch.count};
+    return {ceil_div(p.m.rows, int{kRotatedRows} * kTileSimdgroups), p.batch.count};
   }
   static int64_t multiply_adds(const auto& p) {
     constexpr int kStep = int{kRotatedRuns} * kLanes;

@@ -89,6 +89,7 @@ struct SplitArguments {
   long a_count;
   long b_count;
   long flags;  // words to clear at the start of the scratch
+  bool is_narrow;
 };
 
 struct ProductArguments {
@@ -106,7 +107,7 @@ struct ProductArguments {
   float sign;
   bool mirrored;
   bool lower_tiles_only;
-  bool is_trailing;  // a factor's update, from its panel's split tiles; all others are wide
+  bool is_narrow;  // whether the split tiles are not wide; there is then an even number of them
   Updated updated;
   int tasks;  // for a cluster, in each matrix
   int clusters;
@@ -121,6 +122,9 @@ struct PartialsArguments {
   int depth;      // the columns of A and B in each
   Target target;
 };
+
+// What pivots.cuh keeps for each row of tiles.
+inline constexpr long kRemainderBytes = 16 * chol::kTileThreads;
 
 struct PivotsArguments {
   Batch batch;

@@ -28,7 +28,7 @@ void factor_strips(Plan& plan, const Factor& f, const Factoring& whole) {
     widest = std::max(widest, strip.split_cols);
   }
   Layout fixed(flags);
-  const long pivots = fixed.add(f.batch.count * tiles * kTile * sizeof(double));
+  const long pivots = fixed.add(f.batch.count * tiles * kRemainderBytes);
   const long divisors = fixed.add(f.batch.count * widest * kTileBytes);
   // A large batch is fastest with as many thread blocks on a multiprocessor as fit. A small one
   // waits on its chain of diagonal tiles, so each thread block asks for more shared memory than it
@@ -66,7 +66,7 @@ void factor_strips(Plan& plan, const Factor& f, const Factoring& whole) {
                  .last = strip.cols(),
                  .sign = -1,
                  .lower_tiles_only = true,
-                 .is_trailing = true,
+                 .is_narrow = true,
                  .updated = updated[i + 1]},
                 strips[i + 1].spared);
   }

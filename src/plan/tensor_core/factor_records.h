@@ -7,7 +7,7 @@ namespace mlx_cholesky::plan {
 
 template <>
 inline constexpr Variant kVariants<tensor_core::PivotsArguments>[] = {
-    {"tensor_core_pivots", kTile, {}, Target::kAmpere}};
+    {"tensor_core_pivots", chol::kTileThreads, {}, Target::kAmpere}};
 
 template <>
 struct Record<tensor_core::PivotsArguments> {

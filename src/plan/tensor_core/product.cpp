@@ -54,6 +54,8 @@ bool multiply(Plan& plan, const Product& p) {
   // least.
   for (int last = tiles_in(p.a.cols), first = 0; last > 0; last = first) {
     first = (last - 1) / width * width;
+    // Narrow split tiles are the faster, and lose nothing that counts in a Gram matrix.
+    const bool is_narrow = is_gram && is_full(p.a) && (last - first) % 2 == 0;
     Layout layout;
     const SplitTiles a_splits = layout.add_splits(a_matrices, tiles_in(p.a.rows), last - first);
     const SplitTiles b_splits =
@@ -69,7 +71,8 @@ bool multiply(Plan& plan, const Product& p) {
                             .a_splits = a_splits,
                             .b_splits = b_splits,
                             .a_count = a_matrices * a_splits.rows * a_splits.depth,
-                            .b_count = is_gram ? 0 : b_matrices * b_splits.rows * b_splits.depth});
+                            .b_count = is_gram ? 0 : b_matrices * b_splits.rows * b_splits.depth,
+                            .is_narrow = is_narrow});
     add_product(plan, {.batch = p.batch,
                        .a = p.a,
                        .b = p.b,
@@ -82,7 +85,8 @@ bool multiply(Plan& plan, const Product& p) {
                        .last = last,
                        .sign = p.sign,
                        .mirrored = p.mirrored,
-                       .lower_tiles_only = p.mirrored});
+                       .lower_tiles_only = p.mirrored,
+                       .is_narrow = is_narrow});
   }
   return true;
 }

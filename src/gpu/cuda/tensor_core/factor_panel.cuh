@@ -10,9 +10,7 @@
 // order that puts a tile after all that it needs. Whatever it waits for is therefore already
 // running, and no schedule can deadlock.
 //
-// The pivots do not come from tensor cores. Those err towards zero, most of all in sums of squares,
-// which would lift every pivot and let slightly indefinite matrices pass. So each finished tile
-// takes its rows' squares off a float64 copy of A's diagonal.
+// The pivots do not come from tensor cores: see pivots.cuh.
 //
 // The tiles under a diagonal tile divide by it, and get it through the scratch memory. Its left
 // half is published first, so that their substitution starts while the right half is still being
@@ -26,6 +24,7 @@
 #pragma once
 
 #include "gpu/cuda/tensor_core/eliminate.cuh"
+#include "gpu/cuda/tensor_core/pivots.cuh"
 #include "gpu/cuda/tensor_core/ring.cuh"
 
 namespace mlx_cholesky::cuda::tensor_core {
@@ -127,10 +126,11 @@ class FactorTask {
       memory_.ring.release(stage);
       add_unscaled(left, -1, product, scales[0], scales + 1);
     }
-    double pivots[2];
-    for (int run = 0; run < 2; ++run) pivots[run] = has_diagonal() ? __ldcg(pivot(run)) : 0;
-    if (has_left()) finish_left(left, pivots);
-    if (has_diagonal()) finish_diagonal(diagonal, pivots);
+    Remainder own = {};
+    if (has_diagonal())
+      own = {__ldcg(&remainder()->left), __ldcg(&remainder()->given), __ldcg(&remainder()->scale)};
+    if (has_left()) finish_left(left, own);
+    if (has_diagonal()) finish_diagonal(diagonal, own);
 
     // No other thread block waits for the rest.
     sync_consumers();
@@ -174,9 +174,8 @@ class FactorTask {
            static_cast<long>(matrix_) * p_.splits.depth + col - p_.first;
   }
 
-  __device__ double* pivot(int run) const {
-    return reinterpret_cast<double*>(scratch() + p_.pivots) +
-           (static_cast<long>(matrix_) * p_.tiles + row_) * kTile + run_row(run);
+  __device__ Remainder* remainder() const {
+    return remainder_at(scratch() + p_.pivots, static_cast<long>(matrix_) * p_.tiles + row_);
   }
 
   __device__ void read_updated(float (&held)[kHeld], int col) const {
@@ -195,7 +194,7 @@ class FactorTask {
     for (int i = lane_index(); i < kCount; i += kLanes) to[i] = from[i];
   }
 
-  __device__ void finish_left(float (&left)[kHeld], double (&pivots)[2]) {
+  __device__ void finish_left(float (&left)[kHeld], Remainder& own) {
     Tile& x = spare_stage().x;
     SplitTile& split = has_diagonal() ? last_stage().split : *split_of(row_, col_);
     sync_consumers();
@@ -205,13 +204,12 @@ class FactorTask {
       substitute_tile(x, left, half == 0 ? last_stage().divisor : spare_stage().l, half * kBlock,
                       (half + 1) * kBlock);
     }
-    float squares[2];
-    split_floats<Format::kFp16>(split, x, kTile, squares);
-    for (int run = 0; run < 2; ++run) {
-      pivots[run] -= squares[run];
-      // A row's tiles finish in order, so these additions do too, and their bits never vary.
-      if (!has_diagonal() && run_start() == 0) atomicAdd(pivot(run), pivots[run]);
-    }
+    float sums[3];
+    split_floats<Format::kFp16>(split, x, kTile, sums);
+    const int which = threadIdx.x % kQuad;
+    own.left -= which == 0 ? sums[0] : which == 1 ? sums[1] : sums[kProbe];
+    // A row's tiles finish in order, so these additions do too, and their bits never vary.
+    if (!has_diagonal() && which <= kProbe) atomicAdd(&remainder()->left, own.left);
     if (has_diagonal()) {
       Gpu::fence_shared();
       mbarrier_arrive(memory_.split_is_split);
@@ -219,7 +217,7 @@ class FactorTask {
     hand_over<kSplitTileIsReady>();
   }
 
-  __device__ void finish_diagonal(float (&diagonal)[kHeld], const double (&pivots)[2]) {
+  __device__ void finish_diagonal(float (&diagonal)[kHeld], const Remainder& own) {
     if (has_left()) {
       sync_consumers();
       SplitTile& split = last_stage().split;
@@ -228,9 +226,8 @@ class FactorTask {
       add_unscaled(diagonal, -1, product, split.scales, &split.scales);
     }
     Tile& work = last_stage().divisor;
-    for (int run = 0; run < 2; ++run) {
-      if (run_start() == 0) work.beside(run_row(run)) = static_cast<float>(pivots[run]);
-    }
+    const float pivot = pivot_of(own, diagonal);
+    if (threadIdx.x % kQuad < kProbe) work.beside(run_row(threadIdx.x % kQuad)) = pivot;
     factor_tile(spare_stage().l, diagonal, work, p_.l.rows - row_ * kTile,
                 has_divisor() ? divisor_of(row_) : nullptr, [&] {
                   if (has_divisor()) hand_over<kHalfIsReady>();

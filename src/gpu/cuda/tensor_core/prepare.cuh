@@ -1,7 +1,7 @@
 // The kernels that fill the scratch memory for the others. Both clear the flags at its start.
 #pragma once
 
-#include "gpu/cuda/tensor_core/split_tile.cuh"
+#include "gpu/cuda/tensor_core/pivots.cuh"
 
 namespace mlx_cholesky::cuda::tensor_core {
 
@@ -36,12 +36,13 @@ __global__ void __launch_bounds__(chol::kTileThreads, 8)
   Tile& tile = shared_memory<Tile>();
   load_tile(tile, chol::corner(operand, row * kTile, col * kTile));
   __syncthreads();
-  float squares[2];
-  split_floats<Format::kWideFp16>(*split_at(scratch, splits, matrix, row, col), tile,
-                                  min(band.cols, kTile), squares);
+  float sums[3];
+  SplitTile& to = *split_at(scratch, splits, matrix, row, col);
+  p.is_narrow ? split_floats<Format::kFp16>(to, tile, kTile, sums)
+              : split_floats<Format::kWideFp16>(to, tile, min(band.cols, kTile), sums);
 }
 
-// Copies A's diagonal into float64, padded to whole tiles.
+// Copies A's diagonal and the probes into float64, padded to whole tiles.
 __global__ void start_pivots(const __grid_constant__ Launch<PivotsArguments> launch) {
   const PivotsArguments& p = launch.arguments;
   char* scratch = static_cast<char*>(launch.buffers[1]);
@@ -49,10 +50,12 @@ __global__ void start_pivots(const __grid_constant__ Launch<PivotsArguments> lau
   clear_flags(scratch, p.flags);
   const Window a =
       chol::open_window(static_cast<float*>(launch.buffers[0]), p.batch, p.a, blockIdx.x / p.tiles);
-  const int row = blockIdx.x % p.tiles * kTile + threadIdx.x;
-  double* pivots = reinterpret_cast<double*>(scratch + p.pivots);
-  pivots[static_cast<long>(blockIdx.x) * kTile + threadIdx.x] =
-      chol::get(chol::line_of(a, row), row);
+  const int which = threadIdx.x % kQuad, top = blockIdx.x % p.tiles * kTile;
+  const auto entry = [&](int i, int j) { return chol::get(chol::line_of(a, top + i), top + j); };
+  const int row = run_row(which > 0), col = run_row(which == 1);
+  const float scale = rsqrtf(entry(row, row)) * rsqrtf(entry(col, col));
+  *remainder_at(scratch + p.pivots, blockIdx.x) = {entry(row, col), entry(row, col),
+                                                   isfinite(scale) ? scale : 0};
 }
 
 }  // namespace mlx_cholesky::cuda::tensor_core

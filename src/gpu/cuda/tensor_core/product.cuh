@@ -76,8 +76,8 @@ class ProductTask {
 
   __device__ void consume(Memory& memory, unsigned& stage, int group) const {
     Held sum = {};
-    p_.is_trailing ? add_strip(sum, memory, stage, group)
-                   : add_wide_splits(sum, memory, stage, group);
+    p_.is_narrow ? add_narrow_splits(sum, memory, stage, group)
+                 : add_wide_splits(sum, memory, stage, group);
     const int top = top_ + group * kTile;
     store(sum, top);
     if (left_ < p_.updated.cols * kTile && top < p_.c.rows) raise_flags(top);
@@ -86,9 +86,8 @@ class ProductTask {
  private:
   using Held = float[kBSplitTiles * kHeld];
 
-  // A factor's strip has an even number of split tiles. Each is added up while the next is
-  // multiplied.
-  __device__ void add_strip(Held& sum, Memory& memory, unsigned& stage, int group) const {
+  // Each is added up while the next is multiplied.
+  __device__ void add_narrow_splits(Held& sum, Memory& memory, unsigned& stage, int group) const {
     const auto add_last = [&](const Held& product) {
       const Scales* scales = memory.ring.scales(stage - 1);
       add_unscaled(sum, 1, product, scales[group], scales + kASplitTiles);
@@ -103,7 +102,7 @@ class ProductTask {
     };
     Held even, odd;
     multiply(even, Nothing{});
-    for (int left = p_.last - 2;; left -= 2) {
+    for (int left = p_.last - p_.first - 2;; left -= 2) {
       multiply(odd, [&] { add_last(even); });
       if (left == 0) break;
       multiply(even, [&] { add_last(odd); });

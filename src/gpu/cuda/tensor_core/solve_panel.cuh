@@ -83,9 +83,9 @@ class SolveTask {
     }
     sync_consumers();
     substitute_tile(memory_.x, held, memory_.l, 0, min(p_.x.cols - col_ * kTile, kTile));
-    float squares[2];
+    float sums[3];
     if (col_ < p_.x_splits.depth)
-      split_floats<Format::kWideFp16>(*x_split(col_), memory_.x, kTile, squares);
+      split_floats<Format::kWideFp16>(*x_split(col_), memory_.x, kTile, sums);
     hand_over<kSplitTileIsReady>();
     sync_consumers();
     store_tile(out(), x_at(col_), memory_.x);

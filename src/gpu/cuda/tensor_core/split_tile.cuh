@@ -4,9 +4,10 @@
 // Tensor cores truncate as they add. So they sum only one split tile at a time, small terms first,
 // and the split tiles are unscaled and added up in ordinary float32.
 //
-// An entry under 2^-17 of its row's largest loses bits, which in a factorization is tiny beside the
-// diagonal. Other products take wide split tiles, whose low halves are 2^11 times their value. That
-// moves the limit to 2^-28, and costs a multiplication between the small terms and the large.
+// An entry under 2^-17 of its row's largest loses bits, which in a factorization or a Gram matrix
+// is tiny beside the diagonal. Other products take wide split tiles, whose low halves are 2^11
+// times their value. That moves the limit to 2^-28, and costs a multiplication between the small
+// terms and the large.
 //
 // Past the limit, the loss matters only if the other operand is large just where this one is small,
 // as when variables have very different units. Each wide split tile says whether its rows rule that
@@ -87,9 +88,9 @@ __device__ void split_chunk(Halves& halves, int row, int chunk, const float* sca
 }
 
 // Each warp splits its own rows of a tile, whose columns from `cols` on are zero. Gives the sums of
-// squares of the quad's two rows.
+// squares of the quad's two rows, and then, for a factorization, their product.
 template <Format Of>
-__device__ void split_floats(SplitTile& split, const Tile& tile, int cols, float (&squares)[2]) {
+__device__ void split_floats(SplitTile& split, const Tile& tile, int cols, float (&sums)[3]) {
   constexpr int kTopExponent = 14, kBias = 127, kMantissaBits = 23;
   // Both are sizes after scaling. An entry keeps all its bits from kLeastWhole up. Two entries of
   // kLeastLarge make as large a term as one of kLeastWhole does with the largest of a row.
@@ -98,6 +99,7 @@ __device__ void split_floats(SplitTile& split, const Tile& tile, int cols, float
   const auto add = [](auto x, auto y) { return x + y; };
   const int chunk = threadIdx.x % kQuad;
   unsigned traits = kNarrow | kEven;
+  float first_row[16], product = 0;
 #pragma unroll
   for (int run = 0; run < 2; ++run) {
     const int row = run_row(run);
@@ -108,9 +110,12 @@ __device__ void split_floats(SplitTile& split, const Tile& tile, int cols, float
     for (int i = 15; i >= 0; --i) {
       largest = fmaxf(largest, fabsf(values[i]));
       sum = fmaf(values[i], values[i], sum);
+      if (run == 0) first_row[i] = values[i];
+      if (run == 1) product = fmaf(first_row[i], values[i], product);
     }
     largest = across_quad(largest, [](float x, float y) { return fmaxf(x, y); });
-    squares[run] = across_quad(sum, add);
+    sums[run] = across_quad(sum, add);
+    if (run == 1 && Of == Format::kFp16) sums[2] = across_quad(product, add);
 
     const int unit = max((__float_as_int(largest) >> kMantissaBits) - kTopExponent, 1);
     const float scale = __int_as_float((2 * kBias - unit) << kMantissaBits);
