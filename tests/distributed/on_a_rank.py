@@ -113,8 +113,8 @@ def on_other_hardware(function, *arguments):
 
     with ExitStack() as stack:
         for module, names in [
-            (linalg, ["cholesky_ex", "solve_triangular", "cholesky_inv"]),
-            (_ext, ["multiply", "add_product"]),
+            (linalg, ["cholesky_ex", "solve_triangular", "cholesky_inv", "matmul"]),
+            (_ext, ["add_product"]),
         ]:
             for name in names * (rank() % 2):
                 other = rounded_differently(getattr(module, name))

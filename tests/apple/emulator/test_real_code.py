@@ -28,4 +28,4 @@ def test_a_removed_threadgroup_barrier_is_caught(program):
 
 def test_a_buffer_that_is_not_rebound_is_caught(program):
     report = factor(program("not_rebound"))
-    assert "('l') was not bound for this dispatch: kernel cholesky_potf2" in report
+    assert "('out') was not bound for this dispatch: kernel cholesky_trsm" in report

@@ -70,7 +70,7 @@ def words_of(instruction: str) -> int:
     """The 32-bit registers that an instruction's result takes. A condition takes none."""
     if instruction.startswith(("icmp", "fcmp")):
         return 0
-    if instruction.startswith(("getelementptr", "alloca")):
+    if instruction.startswith(("getelementptr", "alloca", "addrspacecast")):
         return 1 if "addrspace(3)" in instruction else 2
     if instruction.startswith("extractelement"):
         return 1
