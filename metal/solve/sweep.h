@@ -12,8 +12,7 @@
 
 namespace chol {
 
-// A lane has a 4 x 4 patch in each half of a block. That is four loads in any layout, and has a
-// simdgroup matrix's entries, if the rows and the columns of one are taken in another order.
+// A lane has a 4 x 4 patch in each half of a block, which is four loads in any layout.
 struct Patch {
   float entries[4][4];
 
@@ -36,22 +35,14 @@ struct Patch {
 
 constant constexpr int kHalfBlock = kBlock / 2;
 
-using Fragment = mlx::steel::BaseMMAFrag<float, kSlice, kSlice>;
-
-// Where the lane's first patch is in a block.
-METAL_FUNC Place patch_place(int lane) {
-  const short2 at = Fragment::get_coord(static_cast<ushort>(lane));
-  return Place{4 * at.y, 2 * at.x};
-}
-
 // Threadgroup memory has a diagonal block, and then a row for each column of X0. Blocks of X1 take
 // the places of X0's.
 constant constexpr int kSolutionPitch = kSweepRows + kPadding;
 
 // `sums` has a simdgroup's rows of B1, and their products with X. `l` is [L10 L11], and `x0` the
-// threadgroup's columns of X0.
+// threadgroup's columns of X0. The lane's first patch is `at` this place in a block.
 template <typename Sums>
-METAL_FUNC void sweep(thread Sums& sums, Window l, Window x0, int top, bool unit_diagonal,
+METAL_FUNC void sweep(thread Sums& sums, Window l, Window x0, int top, Place at, bool unit_diagonal,
                       threadgroup float* stage, int simdgroup, int lane) {
   const int known_steps = x0.rows / kBlock;
   const int steps = top < kSweepRows ? ceil_div(l.cols, kBlock) : known_steps;
@@ -60,7 +51,6 @@ METAL_FUNC void sweep(thread Sums& sums, Window l, Window x0, int top, bool unit
   const bool has_whole_rows = top + kBlock <= l.rows;
   l = corner(as_full(l), top, 0);
   const float diagonal = own_step < steps ? get(line_of(l, lane), own_step * kBlock + lane) : 1.0f;
-  const Place at = patch_place(lane);
   l = corner(l, at.row, at.col);
 
   threadgroup float* solution = stage + kBlockFloats;

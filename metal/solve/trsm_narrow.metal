@@ -16,6 +16,8 @@ struct TrsmNarrowArguments {
   bool unit_diagonal;
 };
 
+using Fragment = mlx::steel::BaseMMAFrag<float, kSlice, kSlice>;
+
 // A lane has its patches' four rows of B1, and in each a pair from every eight columns. The
 // products are summed from zero, and meet B1 once.
 struct NarrowSums {
@@ -79,7 +81,9 @@ METAL_FUNC void trsm_narrow(const device float* l, const device float* b1, devic
   const uint across = uint(ceil_div(p.x1.cols, kNarrowColumns));
   const int left = int(group.x % across) * kNarrowColumns;
   const int top = int(group.x / across) * kSweepRows + simdgroup * kBlock;
-  const Place at = patch_place(lane);
+  // A patch then has a simdgroup matrix's entries, if its rows and columns go in another order.
+  const short2 own = Fragment::get_coord(static_cast<ushort>(lane));
+  const Place at = {4 * own.y, 2 * own.x};
 
   NarrowSums sums = {};
   const Window b =
@@ -87,7 +91,7 @@ METAL_FUNC void trsm_narrow(const device float* l, const device float* b1, devic
   UNROLL
   for (int i = 0; i < 4; ++i) get_run<NarrowSums::kRun, kSlice>(sums.values[i], line_of(b, i));
   sweep(sums, open_input(l, x, p.batch, p.l, matrix, Of),
-        corner(open_window(x, p.batch, p.x0, matrix), 0, left), top, p.unit_diagonal, stage,
+        corner(open_window(x, p.batch, p.x0, matrix), 0, left), top, at, p.unit_diagonal, stage,
         simdgroup, lane);
 
   sums.subtract();

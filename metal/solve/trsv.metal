@@ -56,11 +56,14 @@ METAL_FUNC void trsv(const device float* l, const device float* b1, device float
   const long matrix = batch_index(p.batch, group);
   if (matrix >= p.batch.count) return;
   const int top = int(group.x) * kSweepRows + simdgroup * kBlock;
+  // Neighbouring lanes load neighbouring patches.
+  const Place at =
+      is_by_columns(Of) ? Place{lane % 8 * 4, lane / 8 * 4} : Place{lane / 4 * 4, lane % 4 * 4};
   VectorSums sums = {};
   sums.value = get(line_of(open_input(b1, x, p.batch, p.b1, matrix), top + lane), 0);
   sweep(sums, open_input(l, x, p.batch, p.l, matrix, Of), open_window(x, p.batch, p.x0, matrix),
-        top, p.unit_diagonal, stage, simdgroup, lane);
-  if (group.x > 0) sums.subtract(stage + simdgroup * kLanes * 4, 4, patch_place(lane), lane);
+        top, at, p.unit_diagonal, stage, simdgroup, lane);
+  if (group.x > 0) sums.subtract(stage + simdgroup * kLanes * 4, 4, at, lane);
   put(x, line_of(open_window(x, p.batch, p.x1, matrix), top + lane), 0, sums.value);
 }
 
