@@ -217,8 +217,8 @@ _TABLE = [
     ),
     Operation(
         "cholesky_update", linalg.cholesky_update, (TRIANGLE, SMALL_COLUMNS),
-        partial(references.update, 1), lambda n, k: 2 * n**2 * k, "9x6/2 150/1 530/256", UPPER,
-        _one,
+        partial(references.update, 1), lambda n, k: 2 * n**2 * k, "9x6/2 150/1 131/1 530/256",
+        UPPER, _one,
     ),
     Operation(
         "downdate", partial(linalg.cholesky_update, downdate=True), (TRIANGLE, SMALL_COLUMNS),
