@@ -76,8 +76,8 @@ class ProductTask {
 
   __device__ void consume(Memory& memory, unsigned& stage, int group) const {
     Held sum = {};
-    p_.is_narrow ? add_narrow_splits(sum, memory, stage, group)
-                 : add_wide_splits(sum, memory, stage, group);
+    p_.is_narrow&& last_ > 0 ? add_narrow_splits(sum, memory, stage, group)
+                             : add_wide_splits(sum, memory, stage, group);
     const int top = top_ + group * kTile;
     store(sum, top);
     if (left_ < p_.updated.cols * kTile && top < p_.c.rows) raise_flags(top);
