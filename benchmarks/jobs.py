@@ -5,12 +5,14 @@ data are seeded draws from the job's own model. Exits with 1 if a result of ours
 """
 
 import argparse
+import os
 import shlex
 import statistics
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -48,7 +50,6 @@ def covariance(n: int) -> Data:
     return [np.exp(-4 * distances) + identity / 2, heights[:, None]]
 
 
-@lru_cache(maxsize=1)
 def features(*shape: int) -> NDArray[np.float32]:
     """Columns in different units, each correlated with its neighbour."""
     noise = normal(*shape)
@@ -152,6 +153,11 @@ JOBS = [
 ]  # fmt: skip
 
 
+def prepare(job: Job, shrink: int) -> tuple[Data, NDArray[Any]]:
+    data: Data = [np.asarray(x, np.float32) for x in job.data(shrink)]
+    return data, job.run(Toolkit(Library()), *(x.astype(np.float64) for x in data))
+
+
 def measure(job: Job, kit: Toolkit, data: Data, want: NDArray[Any], timing: Timing) -> None:
     library, function = kit.library, kit.compile(partial(job.run, kit))
     arrays = [library.upload(x) for x in data]
@@ -195,9 +201,10 @@ def main() -> int:
     arguments = parser.parse_args()
     kits = {name: TOOLKITS[name]() for name in arguments.contenders}
     rows: list[dict[str, Any]] = []
-    for job in (job for job in JOBS if arguments.only in job.name):
-        data = [np.asarray(x, np.float32) for x in job.data(arguments.shrink)]
-        want = job.run(Toolkit(Library()), *(x.astype(np.float64) for x in data))
+    chosen = [job for job in JOBS if arguments.only in job.name]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        prepared = list(pool.map(partial(prepare, shrink=arguments.shrink), chosen))
+    for job, (data, want) in zip(chosen, prepared, strict=True):
         rows.append({"job": job.name, "timings": {}})
         for name, kit in kits.items():
             timing = Timing(ours=name not in BOTH)

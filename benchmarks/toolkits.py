@@ -83,7 +83,6 @@ class Ours(Differentiating):
     solve_triangular: Any = staticmethod(mlx_cholesky.solve_triangular)
     solve_spd: Any = staticmethod(mlx_cholesky.solve_spd)
     lstsq: Any = staticmethod(mlx_cholesky.lstsq)
-    compile: Any = staticmethod(mx.compile)
     grad: Any = staticmethod(mx.grad)
 
     def logpdf(self, y: Array, cov: Array) -> Array:

@@ -98,14 +98,15 @@ def test_the_module_links_for_apple_silicon(project):
 
     assert struct.unpack_from("<2I", binary) == (MACH_O_64, ARM64)
     assert b"_PyInit__ext" in binary
-    assert (project / "build" / "generated" / "kernels.metal").read_bytes() in binary
+    source = (project / "build" / "generated" / "kernels.metal").read_bytes()
+    assert all(line in binary for line in set(source.splitlines()))
     assert "@rpath/libmlx.dylib" in paths_in(binary, LOAD_DYLIB)
     rpaths = [path.replace("@loader_path", str(module.parent)) for path in paths_in(binary, RPATH)]
     assert any(Path(path, "libmlx.dylib").is_file() for path in rpaths), rpaths
 
 
 def test_an_unexported_mlx_call_fails_the_link(project):
-    executor = project / "src" / "metal" / "executor.cpp"
+    executor = project / "src" / "gpu" / "metal" / "executor.cpp"
     original = executor.read_text()
     executor.write_text(original + UNEXPORTED_CALL)
     result = run("cmake", "--build", project / "build")

@@ -218,16 +218,20 @@ class FactorTask {
   }
 
   __device__ void finish_diagonal(float (&diagonal)[kHeld], const Remainder& own) {
+    Pivot pivot;
     if (has_left()) {
       sync_consumers();
       SplitTile& split = last_stage().split;
       float product[kHeld];
-      Gpu::template multiply<Format::kFp16>(product, split.halves, &split.halves);
+      Gpu::template multiply<Format::kFp16>(product, split.halves, &split.halves,
+                                            [&] { pivot.prepare(own); });
       add_unscaled(diagonal, -1, product, split.scales, &split.scales);
+    } else {
+      pivot.prepare(own);
     }
     Tile& work = last_stage().divisor;
-    const float pivot = pivot_of(own, diagonal);
-    if (threadIdx.x % kQuad < kProbe) work.beside(run_row(threadIdx.x % kQuad)) = pivot;
+    const float value = pivot.value(diagonal);
+    if (threadIdx.x % kQuad < kProbe) work.beside(run_row(threadIdx.x % kQuad)) = value;
     factor_tile(spare_stage().l, diagonal, work, p_.l.rows - row_ * kTile,
                 has_divisor() ? divisor_of(row_) : nullptr, [&] {
                   if (has_divisor()) hand_over<kHalfIsReady>();

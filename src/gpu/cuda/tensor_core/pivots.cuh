@@ -55,27 +55,43 @@ __device__ inline float sum_of_probes(float value) {
   return static_cast<float>(__reduce_add_sync(kAllLanes, fixed)) * 0x1p-16f;
 }
 
-// This lane's pivot, given the diagonal tile as tensor cores have left it. Where they have lost
-// nothing, it is exact.
-__device__ inline float pivot_of(const Remainder& r, const float (&diagonal)[kHeld]) {
+// This lane's pivot. Where tensor cores have lost nothing, it is exact.
+class Pivot {
+ public:
+  // All that does not need the diagonal tile, which is the last thing to be ready.
+  __device__ void prepare(const Remainder& r) {
+    high_ = static_cast<float>(r.left);
+    low_ = static_cast<float>(r.left - high_);
+    scale_ = r.scale;
+    const float taken = r.given - high_;
+    share_ = taken * r.scale;
+    const float evidence = sum_of_probes(share_ * share_);
+    of_probes_ = __fdividef(1, evidence + kGuessWeight);
+    of_guess_ = __fdividef(kGuessWeight * kLossBesideSquares * of_probes_, fmaxf(share_, 0.5f));
+    // Only rows that are strongly correlated, or almost used up, have a bias to speak of. Lifting
+    // the others would let singular matrices pass.
+    float weight = __saturatef(share_);
+    for (int i = 0; i < 5; ++i) weight *= weight;
+    lift_ = fmaxf(weight, __saturatef(evidence - kGuessWeight)) * chol::kEpsilon * taken;
+  }
+
+  __device__ float value(const float (&diagonal)[kHeld]) const {
+    const float lost = (held_remainder(diagonal) - high_ - low_) * scale_ * (1 / chol::kEpsilon);
+    const float loss = of_probes_ * sum_of_probes(lost * share_) + of_guess_ * lost;
+    return high_ + fmaf(fminf(fmaxf(loss, -kMostLoss), kMostLoss), lift_, low_);
+  }
+
+ private:
   // Uncorrelated rows make poor probes. Their true neighbours, which may be any rows, then lose
   // about this fraction of what a sum of squares does. That guess counts as half a perfect probe.
-  constexpr float kLossBesideSquares = 0.65f, kGuessWeight = 0.5f;
-  constexpr float kMostLoss = 4;  // in rounding errors, as are `lost` and `loss`
-  const float taken = static_cast<float>(r.given - r.left), share = taken * r.scale;
-  const float lost =
-      static_cast<float>(held_remainder(diagonal) - r.left) * r.scale / chol::kEpsilon;
-  const float evidence = sum_of_probes(share * share);
-  const float guess = kLossBesideSquares * __fdividef(lost, fmaxf(share, 0.5f));
-  const float loss =
-      __fdividef(sum_of_probes(lost * share) + kGuessWeight * guess, evidence + kGuessWeight);
-  // Only rows that are strongly correlated, or almost used up, have a bias to speak of. Lifting the
-  // others would let singular matrices pass.
-  float weight = __saturatef(share);
-  for (int i = 0; i < 5; ++i) weight *= weight;
-  weight = fmaxf(weight, __saturatef(evidence - kGuessWeight));
-  const float lift = fminf(fmaxf(loss, -kMostLoss), kMostLoss) * weight * chol::kEpsilon * taken;
-  return static_cast<float>(r.left + lift);
-}
+  static constexpr float kLossBesideSquares = 0.65f, kGuessWeight = 0.5f;
+  static constexpr float kMostLoss = 4;  // in rounding errors, as are `lost` and `loss`
+
+  float high_, low_;  // the exact remainder
+  float scale_;
+  float share_;  // of A's entry, that has been taken off
+  float of_probes_, of_guess_;
+  float lift_;  // for a loss of one rounding error
+};
 
 }  // namespace mlx_cholesky::cuda::tensor_core
