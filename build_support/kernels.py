@@ -163,9 +163,7 @@ def write_if_changed(path: Path, text: str) -> None:
 
 def write_all(mlx_include: Path, folder: Path, edit: Callable[[str], str] = str) -> None:
     """`edit` changes each piece of the source, for tests that plant a fault."""
-    listed = (
-        f"X({k.name}, {k.function}, chol::{k.arguments}, chol::{k.threads})" for k in kernels()
-    )
+    listed = (f"X({k.name}, chol::{k.arguments}, chol::{k.threads})" for k in kernels())
     headers = {
         "metal_pieces.h": source_header(mlx_include, edit),
         "kernel_arguments.h": argument_header(),

@@ -11,16 +11,17 @@ namespace mlx_cholesky::cuda {
 namespace {
 
 // The threads that must fit a multiprocessor, which caps the registers. Kernels in the serial chain
-// of a large matrix want registers, and those for batches want many threads.
+// of a large matrix want registers, and those for batches want many threads. The first
+// prefix that matches counts.
 constexpr int resident_threads(std::string_view name) {
   constexpr std::pair<std::string_view, int> kUnusual[] = {
-      {"small", 1024},    {"solve_small", 1024}, {"potf2", 768},       {"solve_medium", 640},
-      {"medium", 512},    {"gemm_small", 512},   {"update_wave", 512}, {"pivoted_column", 512},
-      {"trsm_wide", 512}, {"distances", 512},    {"difference", 768},  {"trsv", 256},
-      {"gemm", 256},      {"rotate_rows", 768},  {"trsm_narrow", 256},
+      {"small", 1024},       {"solve_small", 1024}, {"potf2", 768},       {"solve_medium", 640},
+      {"medium", 512},       {"gemm_small", 512},   {"update_wave", 512}, {"pivoted_column", 512},
+      {"trsm_wide_8", 1024}, {"trsm_wide", 512},    {"distances", 512},   {"difference", 768},
+      {"trsv", 256},         {"gemm", 256},         {"rotate_rows", 768}, {"trsm_narrow", 256},
   };
   for (const auto& [kernel, threads] : kUnusual) {
-    if (kernel == name) return threads;
+    if (name.substr(name.find('_') + 1).starts_with(kernel)) return threads;
   }
   return 384;
 }
@@ -40,7 +41,7 @@ constexpr size_t count_buffers(void (*)(Parameters...)) {
   return sizeof...(Parameters) - 4;
 }
 
-#define PORTABLE_KERNEL(name, function, Arguments, threads)                                     \
+#define PORTABLE_KERNEL(name, Arguments, threads)                                               \
   template <size_t... Index>                                                                    \
   __device__ __forceinline__ void call_##name(const Launch<Arguments>& launch,                  \
                                               std::index_sequence<Index...>) {                  \
@@ -48,7 +49,7 @@ constexpr size_t count_buffers(void (*)(Parameters...)) {
            lane_index());                                                                       \
   }                                                                                             \
   constexpr size_t kBuffersOf_##name = count_buffers(static_cast<decltype(&::name)>(nullptr));  \
-  __global__ void __launch_bounds__(threads, resident_threads(#function) / (threads))           \
+  __global__ void __launch_bounds__(threads, resident_threads(#name) / (threads))               \
       name(const __grid_constant__ Launch<Arguments> launch) {                                  \
     await_previous_launch();                                                                    \
     call_##name(launch, std::make_index_sequence<kBuffersOf_##name>{});                         \
