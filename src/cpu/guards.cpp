@@ -43,7 +43,7 @@ int64_t factor_with_zero_columns(const Matrix<T>& l, T shift) {
   constexpr int64_t kPanel = 64;
   constexpr T kEpsilon = std::numeric_limits<T>::epsilon();
   const int64_t n = l.rows;
-  const T slack = chol::pivot_slack(n, kEpsilon);
+  const T slack = std::max(chol::pivot_slack(1, kEpsilon), shift);
   std::vector<T> roots(n);
   for (int64_t k = 0; k < n; ++k) {
     roots[k] = std::sqrt(std::max(l(k, k), T{0}));
@@ -76,9 +76,9 @@ int64_t factor_semidefinite(const Team& team, const Input<T>& a, const Matrix<T>
   const T least = 4 * std::numeric_limits<T>::epsilon();
   const T most = chol::pivot_slack(l.rows, std::numeric_limits<T>::epsilon());
   int64_t info = 0;
-  for (const T shift : {T{0}, least, std::sqrt(least * most), most}) {
+  for (T shift = 0;; shift = std::clamp(8 * shift, least, most)) {
     info = factor_with_zero_columns(a.load(team, l), shift);
-    if (info == 0) break;
+    if (info == 0 || shift == most) break;
   }
   info == 0 ? a.store(team, l) : assign_nan(l, Triangle::kLower);
   return info;

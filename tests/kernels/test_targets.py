@@ -35,7 +35,9 @@ def planned(result, target):
 @needs_kernels
 @pytest.mark.parametrize("case", cases("3x20 300 solve_triangular:600/300"), ids=str)
 def test_what_runs_is_the_targets_plan(kernels, monkeypatch, case):
-    monkeypatch.setenv("MLX_CHOLESKY_TARGET", kernels)
+    # A card has its own defaults.
+    tuning = ",".join(f"{name}={value}" for name, value in _ext.tuning(kernels))
+    monkeypatch.setenv("MLX_CHOLESKY_TUNING", tuning)
     result = lazy_result(case)
     expected = Counter(dispatch.kernel for dispatch in planned(result, kernels))
     before = Counter(_ext.launches())

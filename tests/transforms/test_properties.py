@@ -155,6 +155,8 @@ def spoil(form, inputs, fault, data):
     if fault is None or DEGREE.get(kind) == 0 or form.name == "cholesky_logdet":
         return False
     row = data.draw(st.integers(0, min(x.shape[-2:]) - 1))
+    if form.operation.name == "cholesky_delete":
+        row = x.shape[-1] - 1  # the deleted row is not read
     if kind.read == "symmetric" and "pivoted" not in form.name and fault == "indefinite":
         x[1, row, row] = -1 - abs(x[1, row, row])
     else:

@@ -118,7 +118,7 @@ def _factor_density(x: mx.array, mean: mx.array, l: mx.array, **options: Any) ->
 
 def _densities(x: mx.array, mean: mx.array, cov: mx.array, **options: Any) -> mx.array:
     """Of COLUMNS points for each covariance."""
-    stream = options.get("stream")
+    stream = mx.cpu if cov.dtype == mx.float64 else options.get("stream")
     mean, cov = mx.expand_dims(mean, -2, stream=stream), mx.expand_dims(cov, -3, stream=stream)
     return linalg.gaussian_logpdf(x, mean, cov, **options)
 

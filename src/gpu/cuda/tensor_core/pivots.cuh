@@ -67,7 +67,10 @@ class Pivot {
     share_ = taken * r.scale;
     const float evidence = sum_of_probes(share_ * share_);
     of_probes_ = __fdividef(1, evidence + kGuessWeight);
-    of_guess_ = __fdividef(kGuessWeight * kLossBesideSquares * of_probes_, fmaxf(share_, 0.5f));
+    const bool has_mixed_signs =
+        __any_sync(kAllLanes, threadIdx.x % kQuad == kProbe && share_ < -0.01f);
+    const float guess = has_mixed_signs ? 0 : kGuessWeight * kLossBesideSquares;
+    of_guess_ = __fdividef(guess * of_probes_, fmaxf(share_, 0.5f));
     // Only rows that are strongly correlated, or almost used up, have a bias to speak of. Lifting
     // the others would let singular matrices pass.
     float weight = __saturatef(share_);
@@ -82,8 +85,9 @@ class Pivot {
   }
 
  private:
-  // Uncorrelated rows make poor probes. Their true neighbours, which may be any rows, then lose
-  // about this fraction of what a sum of squares does. That guess counts as half a perfect probe.
+  // Uncorrelated rows make poor probes. In a covariance without negative entries, their true
+  // neighbours, which may be any rows, lose about this fraction of what a sum of squares does. That
+  // guess counts as half a perfect probe.
   static constexpr float kLossBesideSquares = 0.65f, kGuessWeight = 0.5f;
   static constexpr float kMostLoss = 4;  // in rounding errors, as are `lost` and `loss`
 
