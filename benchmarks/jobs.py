@@ -5,12 +5,10 @@ data are seeded draws from the job's own model. Exits with 1 if a result of ours
 """
 
 import argparse
-import os
 import shlex
 import statistics
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -201,10 +199,8 @@ def main() -> int:
     arguments = parser.parse_args()
     kits = {name: TOOLKITS[name]() for name in arguments.contenders}
     rows: list[dict[str, Any]] = []
-    chosen = [job for job in JOBS if arguments.only in job.name]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        prepared = list(pool.map(partial(prepare, shrink=arguments.shrink), chosen))
-    for job, (data, want) in zip(chosen, prepared, strict=True):
+    for job in (job for job in JOBS if arguments.only in job.name):
+        data, want = prepare(job, arguments.shrink)
         rows.append({"job": job.name, "timings": {}})
         for name, kit in kits.items():
             timing = Timing(ours=name not in BOTH)

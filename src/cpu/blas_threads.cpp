@@ -1,6 +1,7 @@
 #include "cpu/blas_threads.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -20,6 +21,12 @@ int (*set_local_threads)(int);
 int environment_limit;
 
 thread_local int depth = 0;
+
+// A forked child gets a new one, since its parent may have held this.
+std::mutex* turns = [] {
+  pthread_atfork(nullptr, nullptr, [] { turns = new std::mutex; });
+  return new std::mutex;
+}();
 
 int read_environment_limit() {
   for (const char* name :
@@ -60,6 +67,12 @@ int thread_limit() {
 
 bool can_serialize_blas() {
   return set_local_threads != nullptr;
+}
+
+std::unique_lock<std::mutex> take_turn(double multiply_adds) {
+  constexpr double kMostSerial = 1 << 15;
+  if (multiply_adds <= kMostSerial || can_serialize_blas()) return {};
+  return std::unique_lock(*turns);
 }
 
 SerialBlas::SerialBlas() {

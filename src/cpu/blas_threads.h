@@ -1,6 +1,8 @@
 // How many threads there are to use, and how BLAS is kept from starting its own on top of ours.
 #pragma once
 
+#include <mutex>
+
 namespace mlx_cholesky::cpu {
 
 // Looks for thread controls in the library behind a BLAS routine. Called once, before the rest.
@@ -21,5 +23,9 @@ class SerialBlas {
   SerialBlas(const SerialBlas&) = delete;
   SerialBlas& operator=(const SerialBlas&) = delete;
 };
+
+// Holds other threads' calls of BLAS back, if this one is large enough for BLAS's own threads and
+// those cannot be turned off. OpenBLAS can give wrong results when two such calls overlap.
+[[nodiscard]] std::unique_lock<std::mutex> take_turn(double multiply_adds);
 
 }  // namespace mlx_cholesky::cpu

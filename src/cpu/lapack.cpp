@@ -97,6 +97,9 @@ template <typename T>
 int64_t potrf(const Matrix<T>& a) {
   const Layout layout(a);
   Int info = 0;
+  // In float32, potrf stays on one thread below 128 rows.
+  const bool is_small = std::is_same_v<T, float> && a.rows < 128;
+  const auto turn = take_turn(is_small ? 0 : 1.0 * a.rows * a.rows * a.rows);
   routines<T>.potrf(layout.uplo(Triangle::kLower), &a.rows, a.data, &layout.leading, &info);
   return info;
 }
@@ -105,6 +108,7 @@ template <typename T>
 void trtri(const Matrix<T>& l) {
   const Layout layout(l);
   Int info = 0;
+  const auto turn = take_turn(1.0 * l.rows * l.rows * l.rows);
   routines<T>.trtri(layout.uplo(Triangle::kLower), "N", &l.rows, l.data, &layout.leading, &info);
 }
 
@@ -113,6 +117,7 @@ void trsm(const Matrix<T>& a, Triangle triangle, bool unit_diagonal, const Matri
   const Layout al(a), xl(x);
   const Flag uplo = al.uplo(triangle), diag = unit_diagonal ? "U" : "N";
   const T one = 1;
+  const auto turn = take_turn(1.0 * x.rows * x.rows * x.columns);
   if (xl.is_transposed) {  // X^T = X^T A^-T
     routines<T>.trsm("R", uplo, al.transposed(), diag, &x.columns, &x.rows, &one, a.data,
                      &al.leading, x.data, &xl.leading);
@@ -132,6 +137,8 @@ void gemm(T alpha, const Matrix<T>& a, const Matrix<T>& b, T beta, const Matrix<
     return gemm(alpha, b.transposed(), a.transposed(), beta, c.transposed());
   }
   const Layout al(a), bl(b), cl(c.transposed());
+  // gemm stays on one thread up to eight times the work of the others.
+  const auto turn = take_turn(c.rows / 8.0 * c.columns * a.columns);
   routines<T>.gemm(bl.transposed(), al.transposed(), &c.columns, &c.rows, &a.columns, &alpha,
                    b.data, &bl.leading, a.data, &al.leading, &beta, c.data, &cl.leading);
 }
@@ -140,6 +147,7 @@ template <typename T>
 void syrk(const Matrix<T>& a, const Matrix<T>& c) {
   const Layout al(a), cl(c);
   const T one = 1, minus_one = -1;
+  const auto turn = take_turn(1.0 * c.rows * c.rows * a.columns);
   routines<T>.syrk(cl.uplo(Triangle::kLower), al.plain(), &c.rows, &a.columns, &minus_one, a.data,
                    &al.leading, &one, c.data, &cl.leading);
 }
@@ -150,6 +158,7 @@ void gemv(const Matrix<T>& a, const T* x, T* y) {
   const Matrix<T> stored = al.is_transposed ? a.transposed() : a;
   const T one = 1, minus_one = -1;
   const Int step = 1;
+  const auto turn = take_turn(1.0 * a.rows * a.columns);
   routines<T>.gemv(al.plain(), &stored.rows, &stored.columns, &minus_one, a.data, &al.leading, x,
                    &step, &one, y, &step);
 }

@@ -124,3 +124,30 @@ def test_affinity_limits_the_threads_and_a_forked_child_starts_its_own():
         os.wait()
     """
     assert run_python(SPREAD + script, **NO_LIMITS).split() == ["False", "True", "True"]
+
+
+@needs_openblas
+def test_large_calls_of_lapack_never_overlap():
+    script = """
+        import ctypes, time
+        from scipy.linalg import cython_lapack
+
+        Pointer, Object, api = ctypes.c_void_p, ctypes.py_object, ctypes.pythonapi
+        get_name = ctypes.PYFUNCTYPE(Pointer, Object)(("PyCapsule_GetName", api))
+        capsule = ctypes.PYFUNCTYPE(Object, *[Pointer] * 3)(("PyCapsule_New", api))
+        original, inside, seen = cython_lapack.__pyx_capi__["dpotrf"], [], []
+
+        @ctypes.CFUNCTYPE(None, *[Pointer] * 5)
+        def slow(*arguments):  # an identity is its own factor
+            inside.append(1)
+            time.sleep(0.001)
+            seen.append(len(inside))
+            inside.pop()
+
+        cython_lapack.__pyx_capi__["dpotrf"] = capsule(slow, get_name(original), None)
+        mx.set_default_device(mx.cpu)
+        a = mx.stack([mx.eye(100, dtype=mx.float64)] * 100)
+        mx.eval([mc.cholesky(a, stream=mx.new_stream(mx.cpu)) for _ in range(2)])
+        print(len(seen), max(seen))
+    """
+    assert run_python(script, **NO_LIMITS).split() == ["200", "1"]
