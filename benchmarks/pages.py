@@ -151,8 +151,8 @@ def errors(measure: str, path: Path) -> str:
 
 # For each file of results, the blocks that are made from it.
 BLOCKS: dict[str, dict[str, Callable[[Path], str]]] = {
-    "h100.json": {
-        "h100-setup": setup,
+    "gpu.json": {
+        "gpu-setup": setup,
         "headline": headline,
         "core": partial(suite, "core"),
         "around": partial(suite, "around"),
@@ -201,7 +201,7 @@ def main() -> int:
             if not arguments.check:
                 path.write_text(new, encoding="utf-8")
     if makers["core"] and not arguments.check:
-        run = Run.load(results / "h100.json")
+        run = Run.load(results / "gpu.json")
         rows = [
             replace(row, timings={TARGETS.get(k, k): t for k, t in row.timings.items()})
             for row in run.rows

@@ -44,7 +44,7 @@ def test_new_results_reach_the_pages(tmp_path):
         made_up_row("around", "triangularize:9x6/10", ours=(1, 1), torch=(3, 3)),
     ]
     run = {"command": "c", "hardware": "h", "backend": "cuda", "versions": {}, "notes": []}
-    (results / "h100.json").write_text(json.dumps(run | {"queue": 8, "rows": rows}))
+    (results / "gpu.json").write_text(json.dumps(run | {"queue": 8, "rows": rows}))
     run_script("accuracy.py", "--sizes", "50", "--json", results / "accuracy.json")
     errors = json.loads((results / "accuracy.json").read_text())["rows"][0]["errors"]
     assert len(errors) >= 2 and all(1e-8 < each["backward"] < 1e-6 for each in errors.values())
