@@ -18,7 +18,7 @@ from llvm_ir import DEFINITION, blocks_of, live_values, loops_in, words_of
 from syntax_tree import LANGUAGE, MINIMUM_CLANG, find_clang
 
 ROOT = Path(__file__).parents[3]
-sys.path.append(str(ROOT / "build_support"))
+sys.path.insert(0, str(ROOT / "build_support"))
 import kernels as sources  # noqa: E402
 
 FLAGS = (

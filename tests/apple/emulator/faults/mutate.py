@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[4]
-sys.path.append(str(ROOT / "build_support"))
+sys.path.insert(0, str(ROOT / "build_support"))
 import kernels  # noqa: E402
 
 
