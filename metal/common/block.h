@@ -36,10 +36,10 @@ METAL_FUNC Place first_four(int index) {
   return Place{int(uint(index) / (N / 4)), int(uint(index) % (N / 4)) * 4};
 }
 
-// A lane loads Run entries before it waits for any. Those that the window lacks become zero. A
-// barrier must come before the block is read.
-template <int N, int Run = N>
-METAL_FUNC void load_block(threadgroup float* block, Window w, int index) {
+// A lane loads Run entries before it waits for any, and `lines` in all. Those that the window lacks
+// become zero. A barrier must come before the block is read.
+template <int N, int Run = N, bool Shortcut = false>
+METAL_FUNC void load_block(threadgroup float* block, Window w, int index, int lines = N) {
   const int pitch = N + kPadding;
   const bool by_columns = column_major(w);
   Place at = {0, index};
@@ -48,14 +48,21 @@ METAL_FUNC void load_block(threadgroup float* block, Window w, int index) {
   if (by_columns) w = flipped(w);
   w = corner(w, at.row, at.col);
   NO_UNROLL
-  for (int top = 0; top < N; top += Run, w = corner(w, Run, 0)) {
+  for (int top = 0; top < lines; top += Run, w = corner(w, Run, 0)) {
     float values[Run];
     if (is_whole(w.layout)) {
       Window fours = w;
       UNROLL
-      for (int j = 0; j < Run; j += 4, fours = corner(fours, 4, 0)) load_four(values + j, fours);
+      for (int j = 0; j < Run; j += 4, fours = corner(fours, 4, 0)) {
+        // In place of a four beyond the triangle, the diagonal's is read again, from the cache.
+        const int away = fours.diagonal & -4;
+        load_four(values + j, corner(fours, 0,
+                                     !w.above   ? min(away, 0)
+                                     : !w.below ? max(away, 0)
+                                                : 0));
+      }
     } else {
-      get_run<Run, 2>(values, line_of(flipped(w), 0));
+      get_run<Run, 2, Shortcut>(values, line_of(flipped(w), 0));
     }
     threadgroup float* to = block + (by_columns ? top : top * pitch);
     UNROLL
@@ -76,12 +83,13 @@ METAL_FUNC void store_share(device float* out, Window w, const thread float* val
   if (!is_whole(w.layout)) return put_run<N, 2>(out, line_of(flipped(w), index), values);
   const Place at = first_four<N>(index);
   w = corner(w, at.row, at.col);
+  device float4* fours = reinterpret_cast<device float4*>(out + w.offset);
   UNROLL
-  for (int j = 0; j < N; j += 4, w = corner(w, 4, 0)) {
+  for (int j = 0; j < N; j += 4, fours += w.row_stride) {
     float four[4];
     UNROLL
-    for (int e = 0; e < 4; ++e) four[e] = holds(line_of(w, 0), e) ? values[j + e] : 0.0f;
-    *reinterpret_cast<device float4*>(out + w.offset) = four_of(four);
+    for (int e = 0; e < 4; ++e) four[e] = holds(line_of(w, j), e) ? values[j + e] : 0.0f;
+    *fours = four_of(four);
   }
 }
 
@@ -113,12 +121,17 @@ METAL_FUNC void fill_block(device float* out, Window w, float value, int index) 
 // For a block that may have only a few columns: then only those move.
 constant constexpr int kThin = 8;
 
-template <int Run = kBlock>
+template <int Run = kBlock, bool Shortcut = false>
 METAL_FUNC void load_ragged_block(threadgroup float* block, Window w, int lane) {
-  if (is_whole(w.layout) || w.cols > kThin) return load_block<kBlock, Run>(block, w, lane);
+  if (is_whole(w.layout) || w.cols > kThin)
+    return load_block<kBlock, Run, Shortcut>(block, w, lane);
+  // Neighbouring lanes take neighbouring columns, so that a row is one read from memory.
+  const Place at = {lane & -kThin, lane & (kThin - 1)};
   float values[kBlock] = {};
-  get_run<kThin, 2>(values, line_of(w, lane));
-  write_row<kBlock>(block + lane * kPitch, values);
+  get_run<kThin, 2>(values, line_of(flipped(corner(w, at.row, 0)), at.col));
+  write_row<kBlock - kThin>(block + lane * kPitch + kThin, values + kThin);
+  UNROLL
+  for (int j = 0; j < kThin; ++j) block[(at.row + j) * kPitch + at.col] = values[j];
 }
 
 METAL_FUNC void store_ragged_block(device float* out, Window w, const threadgroup float* block,

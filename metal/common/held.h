@@ -73,6 +73,16 @@ struct Held {
     }
   }
 
+  // For a full window, if what lies beyond its edge reaches no result. The entries that stand in
+  // for that are other threads', which may store them only after a barrier.
+  METAL_FUNC void load_clamped(Window w, Place at) thread {
+    if (is_whole(w.layout)) return load_device(w, at);
+    UNROLL
+    for (int i = 0; i < kLines; ++i) {
+      get_clamped<kRun, kHeldGap>(runs[i], w, at.row + i * kHeldGap, at.col);
+    }
+  }
+
   METAL_FUNC void store_device(device float* out, Window w, Place at) const thread {
     w = corner(w, at.row, at.col);
     UNROLL

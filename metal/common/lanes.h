@@ -159,22 +159,25 @@ METAL_FUNC void subtract_dots(thread float* values, const thread float* x,
   }
 }
 
-// L x = b by forward substitution, for the first `rows` rows. Lane i gives row i of L, 1 / L(i, i)
-// and b(i), and gets x(i).
-template <int N>
-METAL_FUNC float solve_vector(const thread float* row, float reciprocal, float value, int rows,
-                              int lane) {
+// L X = B in place by forward substitution, for the first `rows` rows of Count columns. Lane i has
+// row i of each, and 1 / L(i, i).
+template <int N, int Count = 1>
+METAL_FUNC void solve_vectors(thread float* values, const thread float* row, float reciprocal,
+                              int rows, int lane) {
   UNROLL
   for (int first = 0; first < N; first += 4) {
     if (first >= rows) continue;
     UNROLL
-    for (int j = first; j < first + 4; ++j) {
+    for (int i = 0; i < 4 * Count; ++i) {
+      const int j = first + i / Count;
       if (j == N - 1) continue;
+      thread float& value = values[i % Count];
       const float less = fma(-row[j], from_row<N>(value * reciprocal, j, lane), value);
       value = lane % N > j ? less : value;
     }
   }
-  return value * reciprocal;
+  UNROLL
+  for (int i = 0; i < Count; ++i) values[i] *= reciprocal;
 }
 
 // This lane's row times the vector of which each of the first `count` lanes has an entry. The rest

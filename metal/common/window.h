@@ -37,7 +37,7 @@ struct Line {
   int cols;
   int first;
   int last;
-  bool is_unbroken;  // whether the layout promises a stride of 1 or -1
+  bool is_short;  // whether the layout promises that a run spans under 2^31 entries
 };
 
 METAL_FUNC long batch_index(const constant Batch& batch, uint3 group) {
@@ -141,14 +141,21 @@ METAL_FUNC Window as_lower(Window w) {
   return w;
 }
 
+// For a triangle whose reader ignores what lies above the diagonal. A whole block then saves loads,
+// and any other its mask.
+METAL_FUNC Window as_cheapest(Window w) {
+  w.below = true;
+  w.above = !is_whole(w.layout);
+  return w;
+}
+
 constant constexpr int kNoEdge = 0x7fffffff;
 
 METAL_FUNC Line line_of(Window w, int row) {
   const int cols = is_whole(w.layout) ? int(kNoEdge) : row < w.rows ? w.cols : 0;
   const int first = w.below ? 0 : row + w.diagonal;
   const int last = w.above ? cols : min(cols, row + w.diagonal + 1);
-  const bool is_unbroken = (w.layout & (kRows | kReversedRows)) != 0;
-  return Line{w.base, w.offset + row * w.row_stride, w.col_stride, cols, first, last, is_unbroken};
+  return Line{w.base, w.offset + row * w.row_stride, w.col_stride, cols, first, last, false};
 }
 
 METAL_FUNC bool holds(Line line, int col) {
@@ -196,25 +203,64 @@ METAL_FUNC long run_step(Line line, int j) {
   return j % 2 == 0 ? line.stride : (Gap - 1) * line.stride;
 }
 
-// In place of an entry that the line lacks, another of the run is read: with a branch around each
-// load, each would wait for the one before. The pointer steps, since a compiler would keep every
-// multiple of a stride in a register.
+// With a branch around each load, each may wait for the one before. That is cheap for a few entries
+// of one cache line, or on a path that is seldom taken. The pointer steps, since a compiler would
+// keep every multiple of a stride in a register.
 template <int Count, int Gap>
+METAL_FUNC void get_each(thread float* values, Line line) {
+  const device float* at = line.base + line.offset;
+  UNROLL
+  for (int j = 0; j < Count; ++j) {
+    values[j] = holds(line, run_column<Gap>(j)) ? *at : 0.0f;
+    at += run_step<Gap>(line, j);
+  }
+}
+
+// The same with one wait. In place of an entry that the line lacks, another of the run is read.
+// The Shortcut for a line that lacks none is more code, of which less runs.
+template <int Count, int Gap, bool Shortcut = false>
 METAL_FUNC void get_run(thread float* values, Line line) {
+  const device float* at = line.base + line.offset;
+  if (Shortcut && line.first <= 0 && line.last > run_column<Gap>(Count - 1)) {
+    UNROLL
+    for (int j = 0; j < Count; at += run_step<Gap>(line, j++)) values[j] = *at;
+    return;
+  }
   const int from = max(line.first, 0);
   const int first = from % Gap < 2 ? from : from + Gap - from % Gap;
   UNROLL
   for (int j = 0; j < Count; ++j) values[j] = 0.0f;
   if (first >= min(line.last, run_column<Gap>(Count - 1) + 1)) return;
-  const device float* at = line.base + line.offset + (line.is_unbroken ? 0 : first * line.stride);
+  at += first * line.stride;
+  // An index takes one register until its load is done, and a pointer two.
+  int index = 0;
   UNROLL
   for (int j = 0; j < Count; ++j) {
     const int col = run_column<Gap>(j);
-    const float value =
-        line.is_unbroken ? at[(holds(line, col) ? col : first) * int(line.stride)] : *at;
-    values[j] = holds(line, col) ? value : 0.0f;
+    values[j] = at[index];
     const bool goes_on = col >= first && run_column<Gap>(j + 1) < line.last;
-    if (!line.is_unbroken) at += goes_on ? run_step<Gap>(line, j) : 0;
+    const long step = goes_on ? run_step<Gap>(line, j) : 0;
+    if (line.is_short) {
+      index += int(step);
+    } else {
+      at += step;
+    }
+  }
+  // These tests differ in form from those above, so that none is kept while the loads go out.
+  UNROLL
+  for (int j = 0; j < Count; ++j) {
+    values[j] = uint(run_column<Gap>(j) - first) < uint(line.last - first) ? values[j] : 0.0f;
+  }
+}
+
+// The run from entry (row, col) of a full window, whose last row and column stand in for those
+// beyond them. So no load has a mask or a branch.
+template <int Count, int Gap>
+METAL_FUNC void get_clamped(thread float* values, Window w, int row, int col) {
+  const device float* line = w.base + w.offset + min(row, w.rows - 1) * w.row_stride;
+  UNROLL
+  for (int j = 0; j < Count; ++j) {
+    values[j] = line[min(col + run_column<Gap>(j), w.cols - 1) * w.col_stride];
   }
 }
 

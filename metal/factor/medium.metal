@@ -41,18 +41,24 @@ METAL_FUNC Window block_before(Window w, int bottom, int right) {
 // mma += L(i, :j) L(j, :j)^T, from the last columns to the first. Off the diagonal, `block` takes a
 // step of each operand, side by side. On it the two are one, and L(i, i - 1) is still there.
 METAL_FUNC void multiply_rows(thread BlockMma& mma, Window l, int top, int left,
-                              threadgroup float* block, int lane) {
+                              threadgroup float* block, int own_lane) {
   const int depth = top == left ? int(kBlock) : int(kStepDepth);
-  const int staged_col = is_whole(l.layout) ? first_four<kBlock>(lane).col : lane;
-  const int shift = staged_col < depth ? 0 : depth;
   NO_UNROLL
   for (int end = left; end > 0; end -= depth) {
     const int start = max(end - depth, 0);
     if (top != left || end != left) {
-      Window rows = corner(as_full(l), shift == 0 ? top : left, start - shift);
+      const int lane = unhoisted(own_lane, end);
+      const int staged_col = is_whole(l.layout) ? first_four<kBlock>(lane).col : lane;
+      const int shift = staged_col < depth ? 0 : depth;
+      // If the step is one slice, the lanes of the second take half of its rows, which saves a
+      // wait.
+      const int idle = !is_whole(l.layout) && end <= kSlice ? int(kSlice) : 0;
+      const int down = 2 * (lane & idle);
+      Window rows = corner(as_full(l), (shift == 0 ? top : left) + down, start - shift);
       rows.rows = kBlock;
       rows.cols = end - start + shift;
-      load_block<kBlock, kLoadRun>(block, rows, lane);
+      load_block<kBlock, kLoadRun, /*Shortcut=*/true>(block + down * kPitch, rows, lane & ~idle,
+                                                      kBlock - 2 * idle);
       simdgroup_barrier(mem_flags::mem_threadgroup);
     }
     multiply_blocks(mma, block, block + kBlock - depth, end - start);
@@ -66,13 +72,28 @@ METAL_FUNC void solve_block(threadgroup float* block, Window diagonal, int lane)
   float row[kBlock];
   read_row<kBlock>(row, mine);
   simdgroup_barrier(mem_flags::mem_threadgroup);
-  load_ragged_block<kLoadRun>(block, diagonal, lane);
+  load_ragged_block<kLoadRun, /*Shortcut=*/true>(block, diagonal, lane);
   simdgroup_barrier(mem_flags::mem_threadgroup);
   mine[kBlock] = lane < diagonal.cols ? reciprocal_of(mine[lane], false) : 0.0f;
   simdgroup_barrier(mem_flags::mem_threadgroup);
   substitute_row(row, block, is_whole(diagonal.layout) ? int(kBlock) : diagonal.cols);
   simdgroup_barrier(mem_flags::mem_threadgroup);
   write_row<kBlock>(mine, row);
+}
+
+// NaN in the row of blocks that ends at `bottom`, from column `left` on. Above the diagonal, that
+// is stored as zero.
+METAL_FUNC void fill_blocks(device float* out, Window l, int bottom, int left, int lane) {
+  NO_UNROLL
+  for (int right = l.rows; right > left; right -= kBlock) {
+    Window rest = block_before(l, bottom, right);
+    if (is_whole(l.layout)) {
+      fill_block<kBlock>(out, rest, NAN, lane);
+    } else {
+      NO_UNROLL
+      for (; rest.rows > 0; rest = corner(rest, 1, 0)) put(out, line_of(rest, 0), lane, NAN);
+    }
+  }
 }
 
 // Stores the blocks of L on and below the diagonal, and returns the verdict on it.
@@ -107,6 +128,7 @@ METAL_FUNC int try_medium(Window a, device float* out, Window l, Tries tries,
     simdgroup_barrier(mem_flags::mem_threadgroup | mem_flags::mem_device);
     right += kBlock;
     if (right > bottom) {
+      fill_blocks(out, l, bottom, bottom, lane);
       bottom = right;
       right = lead;
     }
@@ -130,20 +152,10 @@ METAL_FUNC void medium(const device float* a_in, const device float* last_entry,
   } while (try_again(tries, has_failed(verdict)));
   if (lane == 0 && !p.outcome.is_unwanted) write_outcome(outcome, seat.matrix, tries, verdict);
 
-  // NaN above the diagonal is stored as zero.
+  if (!has_failed(verdict)) return;
+  simdgroup_barrier(mem_flags::mem_device);
   NO_UNROLL
-  for (int bottom = l.rows; bottom > 0; bottom -= kBlock) {
-    NO_UNROLL
-    for (int right = l.rows; right > (has_failed(verdict) ? 0 : bottom); right -= kBlock) {
-      const Window rest = block_before(l, bottom, right);
-      if (is_whole(Of)) {
-        fill_block<kBlock>(out, rest, NAN, lane);
-      } else {
-        NO_UNROLL
-        for (int row = 0; row < rest.rows; ++row) put(out, line_of(rest, row), lane, NAN);
-      }
-    }
-  }
+  for (int bottom = l.rows; bottom > 0; bottom -= kBlock) fill_blocks(out, l, bottom, 0, lane);
 }
 
 }  // namespace chol

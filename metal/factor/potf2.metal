@@ -22,8 +22,8 @@ METAL_FUNC void potf2(const device float* a, const device float* last_entry, dev
   const long matrix = batch_index(p.batch, group);
   if (matrix >= p.batch.count || is_settled(p.factoring, info, matrix)) return;
   HeldTile tile;
-  tile.load_device(as_full(open_input(a, l, p.batch, p.a, matrix, Of)),
-                   held_place(simdgroup, lane));
+  tile.load_clamped(as_full(open_input(a, l, p.batch, p.a, matrix, Of)),
+                    held_place(simdgroup, lane));
   finish_diagonal(tile, last_entry, l, info, p.batch, p.factoring, matrix,
                   open_window(l, p.batch, p.l, matrix, result_layout(Of)), stage, simdgroup, lane);
 }

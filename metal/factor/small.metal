@@ -30,7 +30,7 @@ METAL_FUNC void small(const device float* a, const device float* last_entry,
   Tries tries = first_try(last_entry, jitter, p.batch, p.outcome, seat.matrix);
   int verdict = kAllPositive;
   do {
-    load_block<N>(block, as_full(given), seat.row);
+    load_block<N>(block, as_cheapest(given), unhoisted(seat.row, tries.index) & (N - 1));
     simdgroup_barrier(mem_flags::mem_threadgroup);
     const float entry = block[seat.row * (N + kPadding + 1)] += tries.added;
     const float root =
@@ -52,4 +52,5 @@ METAL_FUNC void small(const device float* a, const device float* last_entry,
 
 }  // namespace chol
 
-KERNEL(small<{4, 8, 16, 32}, {kWholeRows, kWholeColumns, kStrided}>, kSmallThreads, kSeatedFloats);
+KERNEL(small<{4, 8, 16, 32}, {kWholeRows, kWholeColumns, kRows, kStrided}>, kSmallThreads,
+       kSeatedFloats);

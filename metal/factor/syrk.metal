@@ -37,8 +37,9 @@ METAL_FUNC void syrk(const device float* l10, const device float* a11,
                                  top, left, stage, simdgroup, lane);
   const Place at = held_place(simdgroup, lane);
   HeldTile tile;
-  tile.load_device(tile_of(open_input(a11, l11, p.batch, p.a11, matrix, Of), top, left), at);
+  tile.load_clamped(tile_of(open_input(a11, l11, p.batch, p.a11, matrix, Of), top, left), at);
   tile.add(mma, -1.0f);
+  if (!is_whole(Of)) threadgroup_barrier(mem_flags::mem_device);
 
   const Window dst = open_window(l11, p.batch, p.l11, matrix, result_layout(Of));
   if (group.x > 0) return tile.store_device(l11, tile_of(dst, top, left), at);

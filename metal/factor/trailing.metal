@@ -33,8 +33,9 @@ METAL_FUNC void trailing(const device float* a22, device float* l, device int* i
                                   top, left, stage, simdgroup, lane);
   const Place at = held_place(simdgroup, lane);
   HeldTile tile;
-  tile.load_device(tile_of(open_input(a22, l, p.batch, p.a22, matrix, Of), top, left), at);
+  tile.load_clamped(tile_of(open_input(a22, l, p.batch, p.a22, matrix, Of), top, left), at);
   tile.add(mma, -1.0f);
+  if (!is_whole(Of)) threadgroup_barrier(mem_flags::mem_device);
   const Window dst = open_window(l, p.batch, p.l22, matrix, result_layout(Of));
   tile.store_device(l, tile_of(dst, top, left), at);
 }

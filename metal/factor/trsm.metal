@@ -26,22 +26,24 @@ METAL_FUNC void trsm(const device float* b_in, device float* out, device int* in
   if (matrix >= p.batch.count || is_settled(p.factoring, info, matrix)) return;
   const int top = int(group.x) * kTile;
   const Place at = held_place(simdgroup, lane);
-  const Window l = as_full(open_window(out, p.batch, p.l, matrix, result_layout(Of)));
-  const Window b = tile_of(open_input(b_in, out, p.batch, p.b, matrix, Of), top, 0);
+  Window l = as_full(open_window(out, p.batch, p.l, matrix, result_layout(Of)));
+  Window b = tile_of(open_input(b_in, out, p.batch, p.b, matrix, Of), top, 0);
+  l.rows = l.cols = b.cols = kTile;  // only B's rows have an edge
   HeldHalf b0, b1;
   HeldBlock l00, l10, l11;
-  l00.load_device(l, at);
-  b0.load_device(b, at);
+  l00.load_clamped(l, at);
+  b0.load_clamped(b, at);
   const int own_row = simdgroup / 2 * kBlock + lane;
   const float reciprocal = reciprocal_of(get(line_of(l, own_row), own_row), false);
-  l10.load_device(corner(l, kBlock, 0), at);
-  l11.load_device(corner(l, kBlock, kBlock), at);
-  b1.load_device(corner(b, 0, kBlock), at);
+  l10.load_clamped(corner(l, kBlock, 0), at);
+  l11.load_clamped(corner(l, kBlock, kBlock), at);
+  b1.load_clamped(corner(b, 0, kBlock), at);
 
   const Window x = tile_of(open_window(out, p.batch, p.x, matrix, result_layout(Of)), top, 0);
   threadgroup float* l_block = stage + 2 * kBlockFloats;
   b0.store_threadgroup(stage, at);
   l00.store_threadgroup(l_block, at);
+  if (!is_whole(Of)) threadgroup_barrier(mem_flags::mem_device);
   // Two simdgroups substitute in the first half, and the other two in the second.
   NO_UNROLL
   for (int side = 0; side < 2; ++side) {

@@ -43,8 +43,8 @@ METAL_FUNC void dots(const device float* a_in, const device float* b_in, device 
   for (int k = 0; k < min(a.rows, int(kDotsDepth)); k += kLanes) {
     float x[kDotsRows];
     float y[kDotsCols];
-    get_run<kDotsRows, 2>(x, line_of(a, k + lane));
-    get_run<kDotsCols, 2>(y, line_of(b, k + lane));
+    get_run<kDotsRows, 2, /*Shortcut=*/true>(x, line_of(a, k + lane));
+    get_run<kDotsCols, 2, /*Shortcut=*/true>(y, line_of(b, k + lane));
     UNROLL
     for (int i = 0; i < kLanes; ++i) sums[i] = fma(x[i / kDotsCols], y[i % kDotsCols], sums[i]);
   }

@@ -23,7 +23,7 @@ struct GemmArguments {
   int split_depth;
 };
 
-// With whole operands, S and C are whole and row-major, and no view is a triangle.
+// With whole operands, S and C are whole and row-major, and neither is a triangle.
 template <Layout A, Layout B>
 METAL_FUNC void gemm(const device float* a, const device float* b, const device float* s,
                      device float* c, const constant GemmArguments& p, uint3 group,

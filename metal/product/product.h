@@ -14,7 +14,8 @@ constant constexpr int kOperandFloats = kTile * (kStepDepth + kPadding);
 constant constexpr int kProductFloats = 2 * kOperandFloats;
 
 // One operand on its way to threadgroup memory, a step at a time. A step is staged as it lies in
-// device memory: by rows, or else by columns. Each thread moves two fours of it.
+// device memory: by rows, or else by columns. Each thread moves two fours of it. By rows, the last
+// row stands in for those beyond the edge, whose products are never stored.
 template <Layout Of>
 struct Operand {
   enum : short {
@@ -28,6 +29,7 @@ struct Operand {
   static_assert(Loader::n_rows == 2, "steel has changed");
 
   Window stored;  // from this thread's first four
+  int gap;        // in lines, to its second
   threadgroup float* staged;
   float fours[8];
 
@@ -35,7 +37,9 @@ struct Operand {
   METAL_FUNC Operand(Window w, int left, threadgroup float* stage, int simdgroup, int lane) thread {
     const Loader loader(w.base, 0, stage, static_cast<ushort>(simdgroup),
                         static_cast<ushort>(lane));
-    stored = corner(as_stored(corner(w, 0, left)), loader.bi, loader.bj);
+    const int last = kByColumns || is_whole(Of) ? kLines - 1 : w.rows - 1;
+    stored = corner(as_stored(corner(w, 0, left)), min(int(loader.bi), last), loader.bj);
+    gap = kByColumns || is_whole(Of) ? kLines / 2 : max(min(last - loader.bi, kLines / 2), 0);
     staged = loader.dst;
   }
 
@@ -46,14 +50,21 @@ struct Operand {
   METAL_FUNC void load_device(bool is_interior) thread {
     if (is_whole(Of) || (Of != kStrided && is_interior)) {
       load_four(fours, stored);
-      load_four(fours + 4, corner(stored, kLines / 2, 0));
+      load_four(fours + 4, corner(stored, gap, 0));
     } else {
-      get_run<4, 2>(fours, line_of(stored, 0));
-      get_run<4, 2>(fours + 4, line_of(stored, kLines / 2));
+      get_each<4, 2>(fours, line_of(stored, 0));
+      get_each<4, 2>(fours + 4, line_of(stored, gap));
     }
   }
 
-  METAL_FUNC void store_threadgroup() const thread {
+  // A whole step is loaded with whatever lies beyond its triangle, which ends here.
+  METAL_FUNC void store_threadgroup(bool is_interior) thread {
+    if (is_whole(Of) && !is_interior) {
+      UNROLL
+      for (int j = 0; j < 8; ++j) {
+        fours[j] = holds(line_of(stored, j / 4 * gap), j % 4) ? fours[j] : 0.0f;
+      }
+    }
     write_row<4>(staged, fours);
     write_row<4>(staged + kLines / 2 * kStride, fours + 4);
   }
@@ -73,25 +84,30 @@ METAL_FUNC Span overlap(Span a, Span b) {
   return Span{max(a.first, b.first), min(a.last, b.last)};
 }
 
+METAL_FUNC bool contains(Span span, int step) {
+  return step >= span.first && step < span.last;
+}
+
 // Outside these, the top 64 rows are zero.
 METAL_FUNC Span filled_steps(Window w) {
-  if (is_whole(w.layout)) return Span{0, w.cols / kStepDepth};
-  return Span{max(0, line_of(w, 0).first) / kStepDepth,
-              ceil_div(line_of(w, min(w.rows, int(kTile)) - 1).last, kStepDepth)};
+  const int last = min(w.cols, line_of(w, min(w.rows, int(kTile)) - 1).last);
+  return Span{max(0, line_of(w, 0).first) / kStepDepth, ceil_div(last, kStepDepth)};
 }
 
 // Inside these, they need no mask.
 METAL_FUNC Span interior_steps(Window w) {
+  const bool has_rows = w.rows >= kTile || !is_by_columns(w.layout);
   return Span{ceil_div(max(0, line_of(w, kTile - 1).first), kStepDepth),
-              w.rows < kTile ? 0 : line_of(w, 0).last / kStepDepth};
+              has_rows ? line_of(w, 0).last / kStepDepth : 0};
 }
 
 // mma += A B^T for the top 64 rows of two windows. `stage` has room for kProductFloats.
 //
 // With Ahead, each step is read while the one before is multiplied. That costs 16 registers, and is
 // for a product in a serial chain, which has no neighbours to hide its waits. Such a product also
-// loops over a step's two slices, since in a short dispatch code is time.
-template <Layout A, Layout B, bool Ahead>
+// loops over a step's two slices, since in a short dispatch code is time. Without Masks, every step
+// must be interior.
+template <Layout A, Layout B, bool Ahead, bool Masks = true>
 METAL_FUNC void multiply_windows(thread TileMma<A, B>& mma, Window a, Window b,
                                  threadgroup float* stage, int simdgroup, int lane) {
   static_assert(kStepDepth == 2 * kSlice, "a step is two slices");
@@ -103,25 +119,25 @@ METAL_FUNC void multiply_windows(thread TileMma<A, B>& mma, Window a, Window b,
   Operand<A> a_step(a, (filled.last - 1) * kStepDepth, stage, simdgroup, lane);
   Operand<B> b_step(b, (filled.last - 1) * kStepDepth, b_stage, simdgroup, lane);
   if (Ahead) {
-    a_step.load_device(false);
-    b_step.load_device(false);
+    a_step.load_device(!Masks);
+    b_step.load_device(!Masks);
   }
   NO_UNROLL
   for (int step = filled.last - 1; step >= filled.first; --step) {
+    const bool is_interior = !Masks || contains(interior, step);
     if (Ahead) {
-      a_step.store_threadgroup();
-      b_step.store_threadgroup();
+      a_step.store_threadgroup(is_interior);
+      b_step.store_threadgroup(is_interior);
       // Ahead of the last step, it is read again, which saves a branch.
       a_step.step_left(step > filled.first ? int(kStepDepth) : 0);
       b_step.step_left(step > filled.first ? int(kStepDepth) : 0);
     }
     const int read = Ahead ? max(step - 1, filled.first) : step;
-    const bool is_interior = read >= interior.first && read < interior.last;
-    a_step.load_device(is_interior);
-    b_step.load_device(is_interior);
+    a_step.load_device(!Masks || contains(interior, read));
+    b_step.load_device(!Masks || contains(interior, read));
     if (!Ahead) {
-      a_step.store_threadgroup();
-      b_step.store_threadgroup();
+      a_step.store_threadgroup(is_interior);
+      b_step.store_threadgroup(is_interior);
       a_step.step_left(kStepDepth);
       b_step.step_left(kStepDepth);
     }
@@ -146,7 +162,7 @@ using FactorMma = TileMma<result_layout(Of), result_layout(Of)>;
 template <Layout Of, bool Ahead>
 METAL_FUNC void multiply_factor_rows(thread FactorMma<Of>& mma, Window l, int top, int left,
                                      threadgroup float* stage, int simdgroup, int lane) {
-  multiply_windows<result_layout(Of), result_layout(Of), Ahead>(
+  multiply_windows<result_layout(Of), result_layout(Of), Ahead, /*Masks=*/false>(
       mma, corner(as_full(l), top, 0), corner(as_full(l), left, 0), stage, simdgroup, lane);
 }
 

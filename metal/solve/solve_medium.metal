@@ -34,8 +34,8 @@ METAL_FUNC void solve_medium(const device float* l_in, const device float* b_in,
   threadgroup float* side = mine + kBlock;
   float b0[kMediumColumns];
   float b1[kMediumColumns];
-  get_run<kMediumColumns, 2>(b0, line_of(b, lane));
-  get_run<kMediumColumns, 2>(b1, line_of(b, lead + lane));
+  get_each<kMediumColumns, 2>(b0, line_of(b, lane));
+  get_each<kMediumColumns, 2>(b1, line_of(b, lead + lane));
 
   // Blocks 00, 10 and 11 in turn.
   NO_UNROLL
@@ -43,7 +43,7 @@ METAL_FUNC void solve_medium(const device float* l_in, const device float* b_in,
     Window view = corner(l, step == 0 ? 0 : lead, step == 2 ? lead : 0);
     view.rows = step == 0 ? lead : int(kBlock);
     view.cols = step == 2 ? int(kBlock) : lead;
-    load_ragged_block(block, view, lane);
+    load_ragged_block<kBlock, /*Shortcut=*/true>(block, view, unhoisted(lane, view.rows));
     if (step == 0) write_row<kMediumColumns>(side, b0);
     simdgroup_barrier(mem_flags::mem_threadgroup | mem_flags::mem_device);
     float row[kBlock];
@@ -56,8 +56,10 @@ METAL_FUNC void solve_medium(const device float* l_in, const device float* b_in,
         side[col] = given - dot_across(row, lane < lead ? side[col] : 0.0f, lead);
         continue;
       }
-      side[col] = solve_vector<kBlock>(row, reciprocal, side[col], view.rows, lane);
-      if (lane < view.rows) put(out, line_of(x, step == 0 ? lane : lead + lane), col, side[col]);
+      float value = side[col];
+      solve_vectors<kBlock>(&value, row, reciprocal, view.rows, lane);
+      side[col] = value;
+      if (lane < view.rows) put(out, line_of(x, step == 0 ? lane : lead + lane), col, value);
     }
     simdgroup_barrier(mem_flags::mem_threadgroup);
   }

@@ -26,7 +26,7 @@ METAL_FUNC void solve_small(const device float* l, const device float* b_in, dev
   float next = get(b, 0);
   // A seat past the end of the batch repeats the last matrix, so that its loads need no mask.
   const Window given = open_input(l, out, p.batch, p.l, min(seat.matrix, p.batch.count - 1), Of);
-  load_block<N>(stage + seat.block, as_full(given), seat.row);
+  load_block<N, N, /*Shortcut=*/true>(stage + seat.block, as_cheapest(given), seat.row);
   simdgroup_barrier(mem_flags::mem_threadgroup);
 
   const threadgroup float* mine = stage + seat.block + seat.row * (N + kPadding);
@@ -35,9 +35,10 @@ METAL_FUNC void solve_small(const device float* l, const device float* b_in, dev
   read_row<N>(row, mine);
   NO_UNROLL
   for (int col = 0; col < p.x.cols; ++col) {
-    const float value = next;
+    float value = next;
     next = get(b, col + 1);
-    put(out, x, col, solve_vector<N>(row, reciprocal, value, p.x.rows, lane));
+    solve_vectors<N>(&value, row, reciprocal, p.x.rows, lane);
+    put(out, x, col, value);
   }
 }
 

@@ -1,7 +1,7 @@
 // One step of L X = B for a few columns, as solve/sweep.h has it, on simdgroup matrices. A
 // threadgroup takes 16 columns, and those that take the others share its rows of L in the cache.
 //
-// Budget: 21 KB of threadgroup memory.
+// Budget: 26 KB of threadgroup memory.
 
 #include "solve/sweep.h"
 
@@ -89,14 +89,14 @@ METAL_FUNC void trsm_narrow(const device float* l, const device float* b1, devic
   const Window b =
       corner(as_full(open_input(b1, x, p.batch, p.b1, matrix)), top + at.row, left + at.col / 2);
   UNROLL
-  for (int i = 0; i < 4; ++i) get_run<NarrowSums::kRun, kSlice>(sums.values[i], line_of(b, i));
+  for (int i = 0; i < 4; ++i) get_each<NarrowSums::kRun, kSlice>(sums.values[i], line_of(b, i));
   sweep(sums, open_input(l, x, p.batch, p.l, matrix, Of),
         corner(open_window(x, p.batch, p.x0, matrix), 0, left), top, at, p.unit_diagonal, stage,
         simdgroup, lane);
 
   sums.subtract();
   const threadgroup float* solved =
-      stage + kBlockFloats + at.col / 2 * kSolutionPitch + simdgroup * kBlock + at.row;
+      stage + kDiagonalFloats + at.col / 2 * kSolutionPitch + simdgroup * kBlock + at.row;
   const Window result =
       corner(open_window(x, p.batch, p.x1, matrix), top + at.row, left + at.col / 2);
   UNROLL
@@ -112,4 +112,4 @@ METAL_FUNC void trsm_narrow(const device float* l, const device float* b1, devic
 }  // namespace chol
 
 KERNEL(trsm_narrow<{kRows, kColumns, kReversedRows, kReversedColumns, kStrided}>, kSweepRows,
-       kBlockFloats + kNarrowColumns * kSolutionPitch);
+       kDiagonalFloats + kNarrowColumns * kSolutionPitch);

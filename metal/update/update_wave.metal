@@ -11,6 +11,7 @@
 //
 // Budget: 13 KB of threadgroup memory.
 
+#include "common/lanes.h"
 #include "update/panel.h"
 #include "update/reflector.h"
 
@@ -92,7 +93,6 @@ METAL_FUNC void sweep_rows(thread float* v, Window l, device float* out, Window 
   const int end = top == left ? min(left + kUpdateRows, m.rows) : left;
   if (start == end) return;
   const Band from = lower_band_of<kPanel>(l, top + index);
-  const Band to = band_of<kPanel>(m, top + index);
   threadgroup float* block = panel_block<kPanel>(stage, index);
   threadgroup float* mine = block + (index & (kPanel - 1)) * (kPanel + kPadding);
   // A thread moves four floats of a panel's reflectors, if there are so many.
@@ -128,6 +128,7 @@ METAL_FUNC void sweep_rows(thread float* v, Window l, device float* out, Window 
       store_fours<4>(share, four);
     }
     simdgroup_barrier(mem_flags::mem_threadgroup);
+    const Band to = band_of<kPanel>(m, top + simdgroup * kLanes + unhoisted(lane, col - start));
     store_device_panel<kPanel>(out, to, col, block);
     simdgroup_barrier(mem_flags::mem_threadgroup);
     share = next_share;

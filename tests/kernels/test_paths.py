@@ -9,7 +9,13 @@ import pytest
 from contract import assert_right, check, form
 from matrices import relative_error, same_bits
 from mlx_cholesky import _ext, cholesky_ex, solve_triangular
-from mlx_cholesky._tools.inputs import gaussian, positive_definite, to_mlx
+from mlx_cholesky._tools.inputs import (
+    gaussian,
+    only_triangle,
+    positive_definite,
+    to_mlx,
+    triangular,
+)
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
@@ -60,9 +66,18 @@ def test_a_solve_in_every_layout(layout, upper, n, columns):
 
 
 @pytest.mark.parametrize("n", [65, 192, 193, 390])
-@pytest.mark.parametrize("columns", [2, 9, 16, 17, 33])
+@pytest.mark.parametrize("columns", [2, 4, 5, 8, 9, 16, 17, 33])
 def test_every_width_of_a_narrow_solve(n, columns):
     check(form("solve_triangular", n % 2 == 0), positive_definite(n), gaussian(n, columns))
+
+
+@pytest.mark.parametrize("upper", [False, True])
+def test_whole_tiles_of_a_triangular_operand_hide_the_other_triangle(upper):
+    """The tangent of a solve takes the product of a triangle, here with NaN in the other."""
+    a, da = (only_triangle(triangular(128, upper=upper) * s, upper) for s in (1, 0.5))
+    b = to_mlx(gaussian(128, 64))
+    (x,), (dx,) = mx.jvp(lambda a: solve_triangular(a, b, upper=upper), [to_mlx(a)], [to_mlx(da)])
+    assert relative_error(dx, -0.5 * np.array(x, float)) < 1e-6
 
 
 @pytest.mark.parametrize("n", range(33, 65))

@@ -56,11 +56,12 @@ def test_one_right_hand_side_costs_half_of_n_squared(n):
     assert 1 <= multiply_adds(f"solve_triangular:{n}/1") / (n**2 / 2) <= 1.25
 
 
-@pytest.mark.parametrize("columns", [2, 4, 5, 17, 33, 128])
+@pytest.mark.parametrize("columns", [2, 4, 5, 9, 17, 33, 128])
 def test_a_few_columns_take_about_the_dispatches_of_one(columns):
     few, one = (plan(f"solve_triangular:8192/{k}") for k in (columns, 1))
     assert len(few) == len(one) == 32
-    assert [d.threadgroups for d in few] == [-(-columns // 16) * d.threadgroups for d in one]
+    across = -(-columns // (4 if columns <= 8 else 16))
+    assert [d.threadgroups for d in few] == [across * d.threadgroups for d in one]
 
 
 @pytest.mark.parametrize(

@@ -15,11 +15,26 @@ namespace {
 // prefix that matches counts.
 constexpr int resident_threads(std::string_view name) {
   constexpr std::pair<std::string_view, int> kUnusual[] = {
-      {"small", 1024},      {"solve_small", 1024},   {"potf2", 768},        {"solve_medium", 640},
-      {"medium", 512},      {"gemm_small_32", 512},  {"gemm_small", 1024},  {"pivoted_small", 512},
-      {"update_wave", 512}, {"pivoted_column", 512}, {"trsm_wide_8", 1024}, {"trsm_wide", 512},
-      {"distances", 512},   {"difference", 768},     {"trsv", 256},         {"gemm", 256},
-      {"rotate_rows", 768}, {"dots", 768},           {"trsm_narrow", 256},
+      {"small_32_strided", 512},
+      {"small", 1024},
+      {"solve_small", 1024},
+      {"potf2", 768},
+      {"solve_medium", 768},
+      {"medium", 640},
+      {"gemm_small_32", 512},
+      {"gemm_small", 1024},
+      {"pivoted_small", 512},
+      {"update_wave", 512},
+      {"pivoted_column", 512},
+      {"trsm_wide_8", 1024},
+      {"trsm_wide", 512},
+      {"distances", 512},
+      {"difference", 768},
+      {"trsv", 256},
+      {"gemm", 256},
+      {"rotate_rows", 768},
+      {"dots", 768},
+      {"trsm_narrow", 256},
   };
   for (const auto& [kernel, threads] : kUnusual) {
     if (name.substr(name.find('_') + 1).starts_with(kernel)) return threads;

@@ -9,8 +9,7 @@ template <>
 struct Record<GemmArguments> {
   static Bindings bindings(auto& p) { return {{&p.a, &p.b, &p.s}, {p.c.buffer}}; }
   static Choices variant(const auto& p) {
-    const bool is_whole = is_full(p.a) && is_full(p.b) && is_full(p.s) && is_full(p.c) &&
-                          !p.mirrored &&
+    const bool is_whole = is_full(p.s) && is_full(p.c) && !p.mirrored &&
                           (layout_of(p.s) & layout_of(p.c) & kWholeRows) == kWholeRows;
     const int allowed = is_whole ? ~0 : ~kWhole;
     return {layout_of(p.a, kTile, kStepDepth) & allowed,

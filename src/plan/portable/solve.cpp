@@ -117,7 +117,7 @@ void portable::solve(Plan& plan, const Substitution& s) {
     plan.add(SolveSmallArguments{s.batch, s.l, s.b, s.x, s.unit_diagonal});
   } else if (n <= kTile && columns <= kMediumColumns) {
     plan.add(SolveMediumArguments{s.batch, s.l, s.b, s.x, s.unit_diagonal});
-  } else if (columns == 1) {
+  } else if (n > kTile && columns <= kNarrowColumns / 2) {
     substitute_rows(plan, s, TrsvArguments{});
   } else if (n > kTile && is_narrow) {
     substitute_rows(plan, s, TrsmNarrowArguments{});

@@ -38,29 +38,35 @@ struct Record<TrsmWideArguments> {
   }
 };
 
-// For the kernels of metal/solve/sweep.h, whose threadgroups take `kWidth` columns.
-template <int kWidth>
+// For the kernels of metal/solve/sweep.h, whose threadgroups take Own::width columns.
+template <typename Own>
 struct SweepRecord {
   static Bindings bindings(auto& p) { return {{&p.l, &p.b1}, {p.x1.buffer}}; }
-  static Choices variant(const auto& p) { return {layout_of(p.l)}; }
+  static int64_t across(const auto& p) { return ceil_div(p.x1.cols, Own::width(p)); }
   static Grid grid(const auto& p) {
-    return {ceil_div(p.x1.rows, kSweepRows) * ceil_div(p.x1.cols, kWidth), p.batch.count};
+    return {ceil_div(p.x1.rows, kSweepRows) * across(p), p.batch.count};
   }
   static int64_t multiply_adds(const auto& p) {
     const int64_t solved = ceil_div(p.l.cols - p.x0.rows, kBlock);
     const int64_t blocks =
         ceil_div(p.x1.rows, kBlock) * (p.x0.rows / kBlock) + solved * (solved - 1) / 2;
-    const int64_t diagonal = kWidth == 1 ? kLanes * solve_vector_work(kBlock, kBlock)
-                                         : kWidth * substitute_row_work(kBlock);
-    return p.batch.count * ceil_div(p.x1.cols, kWidth) *
-           (blocks * kBlockArea * kWidth + solved * diagonal);
+    return p.batch.count * across(p) * Own::width(p) *
+           (blocks * kBlockArea + solved * Own::kDiagonalWork);
   }
 };
 
 template <>
-struct Record<TrsvArguments> : SweepRecord<1> {};
+struct Record<TrsvArguments> : SweepRecord<Record<TrsvArguments>> {
+  static constexpr int64_t kDiagonalWork = kLanes * solve_vector_work(kBlock, kBlock);
+  static int width(const auto& p) { return p.x1.cols == 1 ? 1 : 4; }
+  static Choices variant(const auto& p) { return {width(p), layout_of(p.l)}; }
+};
 
 template <>
-struct Record<TrsmNarrowArguments> : SweepRecord<kNarrowColumns> {};
+struct Record<TrsmNarrowArguments> : SweepRecord<Record<TrsmNarrowArguments>> {
+  static constexpr int64_t kDiagonalWork = substitute_row_work(kBlock);
+  static int width(const auto&) { return kNarrowColumns; }
+  static Choices variant(const auto& p) { return {layout_of(p.l)}; }
+};
 
 }  // namespace mlx_cholesky::plan

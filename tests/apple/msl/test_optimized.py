@@ -66,11 +66,13 @@ def test_the_performance_page_has_these_counts(examined):
         assert re.search(rf"\|{name}\|{count}\|.*\|{memory}\|", page), row
 
 
-def with_fault(clang, kernel, old, new):
-    """Compile one kernel, with `old` replaced."""
+def with_fault(clang, kernel, *changes):
+    """Compile one kernel, with the first of each two texts replaced by the second."""
     source = _ext.metal_source(f"cholesky_{kernel}")
-    assert old in source
-    [counts], faults = examine(source.replace(old, new), clang)
+    for old, new in zip(changes[::2], changes[1::2], strict=True):
+        assert old in source
+        source = source.replace(old, new)
+    [counts], faults = examine(source, clang)
     return counts, "\n".join(faults)
 
 
@@ -87,7 +89,8 @@ def test_memory_over_the_budget_is_caught(clang):
 
 
 def test_a_variant_that_carries_masks_is_caught(clang):
-    _, faults = with_fault(clang, "trailing_whole_rows", "(layout & kWhole) != 0", "false")
+    changes = "(layout & kWhole) != 0", "false", "/*Masks=*/false", "true"
+    _, faults = with_fault(clang, "trailing_whole_rows", *changes)
     assert re.search(r"has grown from \d+ to \d+ instructions", faults)
     assert re.search(r"has grown from \d+ to \d+ live words", faults)
 

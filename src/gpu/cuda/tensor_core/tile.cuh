@@ -82,7 +82,7 @@ __device__ void read_held(float (&held)[Held], Window tile) {
         values[j + 1] = pair.y;
       }
     } else {
-      chol::get_run<kLength, kStep>(values, line);
+      chol::get_each<kLength, kStep>(values, line);
     }
 #pragma unroll
     for (int j = 0; j < kLength; ++j) held[held_index(run, j)] = values[j];
@@ -154,7 +154,7 @@ __device__ inline chol::Line line_for_lane(Window block) {
 }
 
 __device__ inline void load_global(float (&values)[kBlock], Window block) {
-  chol::get_run<kBlock, 2>(values, line_for_lane(block));
+  chol::get_each<kBlock, 2>(values, line_for_lane(block));
 }
 
 // Either way, a lane writes the diagonal entry of its own index.
