@@ -8,6 +8,7 @@
 //
 // Budget: 0 KB of threadgroup memory.
 
+#include "common/block.h"
 #include "common/grid.h"
 
 namespace chol {
@@ -44,10 +45,17 @@ METAL_FUNC void running_grams(const device float* l_buffer, const device float* 
 
   const float one = row == col ? 1.0f : 0.0f;
   float sum = 0.0f;
+  const int count = g.rows / k;
+  Line terms = {g.base, corner(g, row, col).offset, k * g.row_stride, count, 0, count};
   NO_UNROLL
-  for (int top = 0; top < g.rows; top += k) {
-    put_both(out, corner(h, top, 0), row, col, one + p.sign * sum);
-    sum += get(line_of(g, top + row), col);
+  for (int top = 0; top < g.rows; terms.last -= kThin, terms.offset += kThin * terms.stride) {
+    float values[kThin];
+    get_run<kThin, 2>(values, terms);
+    UNROLL
+    for (int j = 0; j < kThin; ++j, top += k) {
+      if (top < g.rows) put_both(out, corner(h, top, 0), row, col, one + p.sign * sum);
+      sum += values[j];
+    }
   }
   NO_UNROLL
   for (int i = own; i < l.rows; i += triangle_number(k)) {

@@ -67,6 +67,8 @@ struct Product {
   View c;
   float sign = 1;
   bool mirrored = false;  // C's lower triangle goes above the diagonal too
+  // If not zero, each so many columns make an A B^T of their own, below the last. There is no S.
+  int split_depth = 0;
 };
 
 // M M^T = L L^T + sign V V^T, from L's lower triangle. M is row-major. L may be left out, for zero.

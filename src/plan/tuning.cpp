@@ -83,8 +83,7 @@ Tuning tuning_for(Target target) {
   if (route_of(target).has_tensor_cores) {
     // Their solves and products are several times as fast, and their reflections are not.
     tuning.most_rotated = 3;
-    tuning.least_product_rank = 64;
-    tuning.update_strip = 512;
+    tuning.least_product_rank = 32;
   }
   return tuning;
 }

@@ -35,8 +35,8 @@ struct Tuning {
   // The largest rank of an update that takes a solve and a pass over L for each column.
   int most_rotated = 1;
   // The least rank of an update that goes to products, and the columns in a strip there.
-  int least_product_rank = 256;
-  int update_strip = 256;
+  int least_product_rank = 64;
+  int update_strip = 128;
 
   // The rest are for tensor cores.
   int multiprocessors = 132;

@@ -49,13 +49,24 @@ def whitened_error(got, lower, v, sign):
     return np.linalg.norm(gram(white) - np.eye(len(p)))
 
 
-@pytest.mark.parametrize("n, k", [(129, 1), (257, 3), (1100, 1), (129, 9), (192, 64), (200, 70)])
+@pytest.mark.parametrize(
+    "n, k", [(129, 1), (257, 3), (1100, 1), (129, 9), (192, 64), (200, 70), (650, 5)]
+)
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_regular_factor_takes_the_faster_route(update, n, k, sign):
     lower, v = triangular(n), gaussian(n, k) / (3 * n**0.5)
     got = update(lower, v, sign)
     assert factor_residual(got, gram(lower) + sign * gram(v)) < ANY_CONDITION
     assert not same_bits(got, update(lower, v, sign, REFLECTIONS))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_small_gpu_solves_a_strip_at_a_time(update, sign):
+    lower, v = triangular(520), gaussian(520, 100) / 70
+    got = update(lower, v, sign, "update_groups=32")
+    assert factor_residual(got, gram(lower) + sign * gram(v)) < ANY_CONDITION
+    for other in FAST, REFLECTIONS:
+        assert not same_bits(got, update(lower, v, sign, other))
 
 
 @each_route

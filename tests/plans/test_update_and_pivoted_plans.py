@@ -36,7 +36,7 @@ def test_a_batch_of_small_matrices_is_one_dispatch_without_scratch():
         assert len(step.dispatches) == 1 and not step.scratch
 
 
-@pytest.mark.parametrize("n, k", [(4096, 4), (8192, 64), (1024, 1024)])
+@pytest.mark.parametrize("n, k", [(4096, 4), (8192, 48), (1024, 1024)])
 def test_reflections_are_quadratic_and_their_chunks_overlap(n, k):
     step = update(1, n, k)
     assert 1 <= work(step) / (k * n**2) <= 1.3
@@ -53,8 +53,15 @@ def test_one_vector_takes_a_solve_and_one_pass():
 
 def test_a_large_rank_does_its_work_in_products():
     step = update(1, 8192, 256)
-    in_products = sum(d.multiply_adds for d in step.dispatches if "gemm" in d.kernel)
-    assert 0.9 * work(step) < in_products < 1.5 * 256 * 8192**2
+    products = [d for d in step.dispatches if "gemm" in d.kernel or "update_tiles" in d.kernel]
+    assert 0.9 * work(step) < sum(d.multiply_adds for d in products) < 1.5 * 256 * 8192**2
+
+
+@pytest.mark.parametrize("n, k", [(4096, 64), (6001, 100), (8192, 64), (8192, 1000)])
+def test_products_write_the_factor_once_and_keep_half_a_matrix_of_sums(n, k):
+    step = update(1, n, k)
+    assert sum("update_tiles" in d.kernel for d in step.dispatches) == 1
+    assert step.scratch["left of V"] < 4 * n**2 / 2
 
 
 def test_a_wide_matrix_is_shared_among_threadgroups():

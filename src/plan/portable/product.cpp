@@ -58,19 +58,17 @@ void sum_partials(Plan& plan, const Product& p, int depth,
 }
 
 void portable::multiply(Plan& plan, const Product& p) {
+  const GemmArguments tiled{p.batch, p.a, p.b, p.s, p.c, p.sign, p.mirrored, p.split_depth};
+  if (p.split_depth > 0) return plan.add(tiled);
   if (std::max({p.c.rows, p.c.cols, p.a.cols}) <= kBlock) {
     return plan.add(GemmSmallArguments{p.batch, p.a, p.b, p.s, p.c, p.sign, p.mirrored});
   }
   const SplitK split = split_k(p);
-  if (!split.pays) return plan.add(GemmArguments{p.batch, p.a, p.b, p.s, p.c, p.sign, p.mirrored});
+  if (!split.pays) return plan.add(tiled);
   sum_partials(plan, p, split.depth, [&](const View& partials) {
     if (split.is_thin) return plan.add(DotsArguments{p.batch, p.a, p.b, partials});
-    plan.add(GemmArguments{.batch = p.batch,
-                           .a = p.a,
-                           .b = p.b,
-                           .c = partials,
-                           .sign = 1,
-                           .split_depth = split.depth});
+    multiply(plan,
+             {.batch = p.batch, .a = p.a, .b = p.b, .c = partials, .split_depth = split.depth});
   });
 }
 

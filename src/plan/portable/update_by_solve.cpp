@@ -4,6 +4,54 @@
 
 namespace mlx_cholesky::plan {
 
+namespace {
+
+View rows(const View& view, int top, int bottom) {
+  return submatrix(view, top, 0, bottom - top, view.cols);
+}
+
+// W(0), from the second strip's rows on. The others lie below it, as update_tiles.metal has them.
+struct Remainders {
+  View first;
+  int overlap;
+};
+
+// P = L^-1 V, and the W(j).
+Remainders solve_in_strips(Plan& plan, const Update& u, const View& p, int width) {
+  const int n = u.m.rows, k = u.v.cols, below = std::max(n - width, 0);
+  const int passed = static_cast<int>(ceil_div(below, width));
+  // Where one strip's product could not fill the GPU, it is faster to solve in one go, and then to
+  // take all the products again, side by side.
+  if (2 * ceil_div(n, kTile) * ceil_div(k, kTile) <= plan.tuning().update_groups / u.batch.count) {
+    const View w = rows(plan.add_scratch("left of V", u.batch, passed * below, k), 0, below);
+    schedule(plan, Solve{u.batch, u.l, u.v, rows(p, 0, n)});
+    if (below == 0) return {w, 0};
+    schedule(plan, Product{.batch = u.batch,
+                           .a = submatrix(lower(u.l), width, 0, below, passed * width),
+                           .b = transposed(rows(p, 0, passed * width)),
+                           .c = w,
+                           .split_depth = width});
+    plan.add(RunningSumsArguments{u.batch, rows(u.v, width, n), w, width});
+    return {w, 0};
+  }
+  const int height = passed * below - passed * (passed - 1) / 2 * width;
+  const View w = plan.add_scratch("left of V", u.batch, height, k);
+  View rest = u.v;
+  for (int top = 0, filled = 0; top < n; top += width, filled += rest.rows) {
+    const int size = std::min(width, n - top);
+    const View l = submatrix(u.l, top, top, n - top, size), solved = rows(p, top, top + size);
+    schedule(plan, Solve{u.batch, rows(l, 0, size), rows(rest, 0, size), solved});
+    if (size == l.rows) break;
+    const View next = rows(w, filled, filled + l.rows - size);
+    schedule(plan, Product{u.batch, rows(l, size, l.rows), transposed(solved),
+                           rows(rest, size, rest.rows), next, -1});
+    rest = next;
+  }
+  return {rows(w, 0, below), width};
+}
+
+}  // namespace
+
 // One column of V at a time. A failure leaves NaN in M, which fails every later column too.
 View update_by_rotations(Plan& plan, const Update& u) {
   const View p = plan.add_scratch("solved", u.batch, u.m.rows, 1);
@@ -31,25 +79,8 @@ View update_by_products(Plan& plan, const Update& u) {
   const auto stack = [&](const char* name, int matrices, int rows, int cols) {
     return plan.add_scratch(name, u.batch, matrices * rows, cols);
   };
-  const auto rows = [](const View& view, int top, int bottom) {
-    return submatrix(view, top, 0, bottom - top, view.cols);
-  };
-  // The part of strip j in L or in M, from this row down.
-  const auto strip = [&](const View& view, int j, int top) {
-    return submatrix(lower(view), top, j * width, n - top, std::min(width, n - j * width));
-  };
-
   const View p = stack("solved", count, width, k);
-  std::vector<View> w{u.v};
-  for (int j = 0, top = 0; j < count; ++j, top += width) {
-    const int size = std::min(width, n - top), below = n - top - size;
-    schedule(plan, Solve{u.batch, submatrix(u.l, top, top, size, size), rows(w[j], 0, size),
-                         rows(p, top, top + size)});
-    if (below == 0) break;
-    w.push_back(plan.add_scratch("left of V after strip " + std::to_string(j), u.batch, below, k));
-    schedule(plan, Product{u.batch, strip(u.l, j, top + size), transposed(rows(p, top, top + size)),
-                           rows(w[j], size, size + below), w[j + 1], -1});
-  }
+  const Remainders w = solve_in_strips(plan, u, p, width);
   if (n < p.rows) plan.add(DifferenceArguments{.batch = u.batch, .c = rows(p, n, p.rows)});
 
   const Batch strips = with_axis(u.batch, count);
@@ -72,18 +103,10 @@ View update_by_products(Plan& plan, const Update& u) {
   schedule(plan, Solve{strips, transposed(each(r, k)), z, z, /*upper=*/true});
   schedule(plan, Solve{strips, each(d, width), transposed(z), each(p, width)});  // B replaces P
   // L + L (D - I) rounds less than L D does, and nothing where V is zero.
-  plan.add(DifferenceArguments{strips, lower(each(d, width)), one, {}, each(e, width)});
-
-  for (int j = 0, top = 0; j < count; ++j, top += width) {
-    const View l = strip(u.l, j, top);
-    View change = lower(submatrix(e, top, 0, l.cols, l.cols));
-    change.diagonal = 0;
-    schedule(plan, Product{u.batch, l, transposed(change), l, strip(u.m, j, top)});
-    if (j + 1 == count) break;
-    const View below = strip(u.m, j, top + width);
-    schedule(plan, Product{u.batch, w[j + 1], rows(p, top, top + width), below, below, u.sign});
-  }
-  return submatrix(r, r.rows - 1, k - 1, 1, 1);
+  plan.add(DifferenceArguments{strips, transposed(lower(each(d, width))), one, {}, each(e, width)});
+  const View verdict = submatrix(r, r.rows - 1, k - 1, 1, 1);
+  plan.add(UpdateTilesArguments{u.batch, u.l, verdict, e, w.first, p, u.m, w.overlap, u.sign});
+  return verdict;
 }
 
 }  // namespace mlx_cholesky::plan

@@ -49,6 +49,34 @@ struct Record<RunningGramsArguments> {
 };
 
 template <>
+struct Record<RunningSumsArguments> {
+  static Bindings bindings(auto& p) { return {{&p.v}, {p.w.buffer}}; }
+  static Grid grid(const auto& p) {
+    return {ceil_div(int64_t{p.w.rows} * p.w.cols, kTileThreads), p.batch.count};
+  }
+};
+
+template <>
+struct Record<UpdateTilesArguments> {
+  static Bindings bindings(auto& p) { return {{&p.l, &p.verdict, &p.e, &p.w, &p.b}, {p.m.buffer}}; }
+  static Choices variant(const auto& p) {
+    return {layout_of_input(p.l, p.m) & (layout_of(p.b, kTile, kStepDepth) | ~kWhole)};
+  }
+  static Grid grid(const auto& p) { return {lower_tiles(p.m, kTile), p.batch.count}; }
+  static int64_t multiply_adds(const auto& p) {
+    int64_t depth = 0;
+    for (int left = 0; left < p.m.rows; left += kTile) {
+      const int edge = (left / p.e.cols + 1) * p.e.cols;
+      for (int top = left; top < p.m.rows; top += kTile) {
+        depth += ceil_div(std::min({edge, top + kTile, p.m.rows}) - left, kStepDepth) +
+                 (top < edge ? 0 : ceil_div(p.b.cols, kStepDepth));
+      }
+    }
+    return p.batch.count * depth * kStepDepth * kTileArea;
+  }
+};
+
+template <>
 struct Record<UpdateSmallArguments> {
   static Bindings bindings(auto& p) { return {{&p.l, &p.v}, {p.m.buffer}}; }
   static Choices variant(const auto& p) { return {std::min<int>(p.width, kPanel), p.chunk}; }

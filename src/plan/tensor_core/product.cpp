@@ -32,7 +32,8 @@ bool multiply_split_k(Plan& plan, const Product& p) {
   const bool fills = tall_tiles(p) / (p.c.above ? 1 : 2) >= plan.tuning().multiprocessors / 2;
   if (split.is_thin || !split.pays || (fills && suits(plan.tuning(), p))) return false;
   sum_partials(plan, p, split.depth, [&](const View& partials) {
-    plan.add(PartialsArguments{p.batch, p.a, p.b, partials, split.depth, plan.tuning().target});
+    multiply(plan,
+             {.batch = p.batch, .a = p.a, .b = p.b, .c = partials, .split_depth = split.depth});
   });
   return true;
 }
@@ -40,6 +41,10 @@ bool multiply_split_k(Plan& plan, const Product& p) {
 }  // namespace
 
 bool multiply(Plan& plan, const Product& p) {
+  if (p.split_depth > 0) {
+    plan.add(PartialsArguments{p.batch, p.a, p.b, p.c, p.split_depth, plan.tuning().target});
+    return true;
+  }
   if (multiply_split_k(plan, p)) return true;
   if (!suits(plan.tuning(), p)) return false;
   const int64_t a_matrices = distinct_matrices(p.batch, p.a);

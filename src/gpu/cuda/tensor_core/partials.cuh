@@ -30,8 +30,10 @@ __global__ void __launch_bounds__(chol::kTileThreads, 4)
                                                      p.batch, side == 0 ? p.a : p.b, matrix),
                                    side == 0 ? top : left, split * p.depth);
   const bool is_wanted = p.partials.above || p.partials.diagonal + top + kTile > left;
+  const int filled = p.a.above ? p.depth : p.a.diagonal + top + kTile - split * p.depth;
   float sum[kHeld] = {};
-  for (int k = is_wanted ? (min(p.depth, mine.cols) - 1) & -kTile : -1; k >= 0; k -= kTile) {
+  for (int k = is_wanted ? (min(min(p.depth, filled), mine.cols) - 1) & -kTile : -1; k >= 0;
+       k -= kTile) {
     add_from_floats<Gpu, chol::kTileThreads>(sum, 1, halves[0], halves + 1, halves + side,
                                              chol::corner(mine, 0, k));
     sync_consumers();
