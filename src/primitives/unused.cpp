@@ -8,9 +8,10 @@
 
 namespace mlx_cholesky {
 
-// Rows first, so that a few large matrices still fill a GPU.
+// The shorter axis first, so that a few large matrices still fill a GPU.
 mx::array is_used(const mx::array& cotangent, mx::Stream s) {
-  return any_along(any_along(cotangent, -1, s), -2, s);
+  const bool is_wide = cotangent.shape(-2) < cotangent.shape(-1);
+  return any_along(any_along(cotangent, is_wide ? -2 : -1, s), is_wide ? -1 : -2, s);
 }
 
 mx::array finite_unless(const mx::array& used, const mx::array& x, mx::Stream s) {

@@ -40,6 +40,13 @@ def test_a_failed_matrix_that_is_not_used_adds_nothing_to_a_gradient(form, n, fa
         assert worst_error(gradients(*form.poisoned(inputs)), want) < DERIVATIVE
 
 
+@pytest.mark.parametrize("column", [5, 2**15 + 5, 2**16 + 5])
+def test_one_used_column_among_very_many_counts(column):
+    a, b = to_mlx(np.float32([[[2]], [[0]], [[0]]])), mx.ones((1, 2**16 + 9))
+    gradient = np.array(mx.grad(lambda a: mc.solve_triangular(a, b)[:2, 0, column].sum())(a))
+    assert gradient[0] == -0.25 and not np.isfinite(gradient[1]) and gradient[2] == 0
+
+
 @pytest.mark.parametrize("transform", [lambda f: f, mx.compile, traced_once])
 def test_a_fallback_replaces_a_failed_factor(transform):
     def total(a):
