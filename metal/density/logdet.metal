@@ -1,4 +1,9 @@
-// log det (L L^T) = 2 sum of log |L(i, i)|.
+// log det (L L^T) = 2 sum of log |L(i, i)|. Or, given a point's z = L^-1 deviation, its
+// log-density:
+//   -sum of (log |L(i, i)| + z(i)^2 / 2 + log(2 pi) / 2).
+//
+// Once an entry of z has overflowed, substitution turns later ones into NaN. They stand for
+// infinity, unless the deviation itself has a NaN.
 //
 // Each matrix has `width` neighbouring threads, whose sums meet in a tree.
 //
@@ -16,33 +21,47 @@ enum : int {
 
 struct LogdetArguments {
   Batch batch;
-  View l;
+  View diagonal;  // a column, as are the next two, which may be left out
+  View z;
+  View deviation;
   View value;  // one entry
   int width;   // a power of two, up to kLogdetThreads
 };
 
-METAL_FUNC void logdet(const device float* l_in, device float* out,
+constant constexpr float kLogRootTwoPi = 0.918938533f;
+
+METAL_FUNC void logdet(const device float* diagonal_in, const device float* z_in,
+                       const device float* deviation_in, device float* out,
                        const constant LogdetArguments& p, uint3 group, threadgroup float* sums,
                        int index) {
   const long matrix = batch_index(p.batch, group) * (kLogdetThreads / p.width) + index / p.width;
   const int place = index & (p.width - 1);
-  const Window l = open_window(l_in, p.batch, p.l, matrix);
-  const Line diagonal = Line{l_in, l.offset, l.row_stride + l.col_stride, l.rows, 0, l.rows};
+  const Line diagonal = line_of(flipped(open_window(diagonal_in, p.batch, p.diagonal, matrix)), 0);
+  const Line z = line_of(flipped(open_window(z_in, p.batch, p.z, matrix)), 0);
+  const Line deviation =
+      line_of(flipped(open_window(deviation_in, p.batch, p.deviation, matrix)), 0);
+
+  const bool has_point = p.z.cols > 0;
 
   // A very long diagonal would lose digits in a plain sum, so each rounding is carried forward.
   float sum = 0.0f;
   float lost = 0.0f;
   NO_UNROLL
-  for (int run = ceil_div(l.rows, kLogdetRun * p.width) - 1; run >= 0; --run) {
+  for (int run = ceil_div(diagonal.cols, kLogdetRun * p.width) - 1; run >= 0; --run) {
     float entries[kLogdetRun];
+    float halves[kLogdetRun] = {};
     UNROLL
     for (int j = 0; j < kLogdetRun; ++j) {
       const int i = (run * kLogdetRun + j) * p.width + place;
       entries[j] = holds(diagonal, i) ? get(diagonal, i) : 1.0f;
+      if (!has_point || !holds(diagonal, i)) continue;
+      const float entry = get(z, i);
+      const float beyond = precise::abs(get(deviation, i)) + INFINITY;
+      halves[j] = isnan(entry) ? beyond : fma(0.5f * entry, entry, kLogRootTwoPi);
     }
     float logs = lost;
     UNROLL
-    for (int j = 0; j < kLogdetRun; ++j) logs += precise::log(precise::abs(entries[j]));
+    for (int j = 0; j < kLogdetRun; ++j) logs += precise::log(precise::abs(entries[j])) + halves[j];
     const float before = sum;
     sum += logs;
     lost = isfinite(sum) ? logs - (sum - before) : 0.0f;
@@ -54,7 +73,8 @@ METAL_FUNC void logdet(const device float* l_in, device float* out,
     threadgroup_barrier(mem_flags::mem_threadgroup);
     if (place < others) sum += sums[index + others];
   }
-  put(out, line_of(open_window(out, p.batch, p.value, matrix), place), 0, 2.0f * sum);
+  put(out, line_of(open_window(out, p.batch, p.value, matrix), place), 0,
+      has_point ? 0.0f - sum : 2.0f * sum);
 }
 
 }  // namespace chol

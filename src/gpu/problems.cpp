@@ -108,6 +108,13 @@ void log_determinant(const mx::array& l, mx::array& value, mx::Stream stream) {
   if (value.size() > 0) op.run(plan::LogDeterminant{op.batch(), op.input(0), op.output()});
 }
 
+void log_density(const mx::array& diagonal, const mx::array& z, const mx::array& deviation,
+                 mx::array& value, mx::Stream stream) {
+  Operation op({diagonal, z, deviation}, {&value}, stream);
+  if (value.size() == 0) return;
+  op.run(plan::LogDensity{op.batch(), op.input(0), op.input(1), op.input(2), op.output()});
+}
+
 void density_gradient(const mx::array& l, const mx::array& alpha, const mx::array& weight,
                       mx::array& g, mx::Stream stream) {
   Operation op({l, alpha, weight}, {&g}, stream);

@@ -49,6 +49,10 @@ void invert(const mx::array& l, mx::array& w, mx::Stream stream);
 // 2 sum of log |L_ii|, with shape (..., 1, 1).
 void log_determinant(const mx::array& l, mx::array& value, mx::Stream stream);
 
+// A point's log-density, from three columns: L's diagonal, z = L^-1 deviation, and that deviation.
+void log_density(const mx::array& diagonal, const mx::array& z, const mx::array& deviation,
+                 mx::array& value, mx::Stream stream);
+
 // G = weight (alpha alpha^T - (L L^T)^-1) / 2, for at most kMaxDensityOrder rows. `alpha` is a
 // column and `weight` one entry. A zero weight gives zeros, whatever the others hold.
 inline constexpr int kMaxDensityOrder = 64;

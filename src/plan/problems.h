@@ -109,6 +109,15 @@ struct LogDeterminant {
   View value;
 };
 
+// One point's, from three columns: L's diagonal, z = L^-1 deviation, and that deviation.
+struct LogDensity {
+  Batch batch;
+  View diagonal;
+  View z;
+  View deviation;
+  View value;
+};
+
 // |L^-1 (X - mean)|^2 for each column, as one row.
 struct Distances {
   Batch batch;
@@ -137,6 +146,7 @@ void schedule(Plan& plan, const Border& problem);
 void schedule(Plan& plan, const Pivoted& problem);
 void schedule(Plan& plan, const Distances& problem);
 void schedule(Plan& plan, const LogDeterminant& problem);
+void schedule(Plan& plan, const LogDensity& problem);
 void schedule(Plan& plan, const DensityGradient& problem);
 
 // These follow the table in routes.cpp.

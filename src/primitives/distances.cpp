@@ -8,10 +8,10 @@
 namespace mlx_cholesky {
 namespace {
 
-// The inputs are L, the points and their means. It serves as the value of a closed form.
-class Distances : public MatrixPrimitive {
+// The inputs are L, the points and their means.
+class Distances : public ConstantPrimitive {
  public:
-  using MatrixPrimitive::MatrixPrimitive;
+  using ConstantPrimitive::ConstantPrimitive;
 
   const char* name() const override { return "Distances"; }
 
@@ -33,17 +33,6 @@ class Distances : public MatrixPrimitive {
 
   Arrays apply(const Arrays& inputs) const override {
     return {squared_distances(inputs[0], inputs[1], inputs[2], stream())};
-  }
-
-  bool is_constant(size_t) const override { return true; }
-
-  mx::array push_forward(const Arrays&, const Arrays&, const Derivatives&) const override {
-    throw std::logic_error("[mlx_cholesky] Distances has no tangent.");
-  }
-
-  Derivatives pull_back(const Arrays&, const Arrays&, const mx::array&,
-                        const std::vector<bool>&) const override {
-    return {};
   }
 };
 

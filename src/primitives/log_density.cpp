@@ -2,6 +2,7 @@
 // closed form.
 #include <cmath>
 #include <limits>
+#include <memory>
 #include <numbers>
 
 #include "primitives/batching.h"
@@ -132,15 +133,36 @@ class LogDensity : public ClosedForm<LogDensity<kTakesFactor>, 3> {
   }
 };
 
-// The inputs of LogDensity, given `logs`, the column of log |L_ii|.
+// The value from L's diagonal, z and the deviation, in one dispatch where MLX would take ten.
+class DensityValue : public ConstantPrimitive {
+ public:
+  using ConstantPrimitive::ConstantPrimitive;
+
+  const char* name() const override { return "DensityValue"; }
+
+  void eval_kernels(const Arrays& inputs, Arrays& outputs) override {
+    gpu::log_density(inputs[0], inputs[1], inputs[2], outputs[0], stream());
+  }
+
+ private:
+  Shapes result_shapes(const Arrays& inputs) const override { return {stack_shape(inputs, 1, 1)}; }
+
+  Arrays apply(const Arrays& inputs) const override {
+    return add_node(std::make_shared<DensityValue>(stream()), inputs);
+  }
+};
+
+// The inputs of LogDensity, given `pivots`, the column of |L_ii|.
 //
 // Once an entry of z has overflowed, substitution turns later ones into NaN. They stand for
 // infinity, unless the point itself has a NaN.
 Arrays with_value(const mx::array& x, const mx::array& mean, const mx::array& matrix,
-                  const mx::array& l, const mx::array& logs, mx::Stream s) {
+                  const mx::array& l, const mx::array& pivots, mx::Stream s) {
   const mx::array infinity(std::numeric_limits<double>::infinity(), l.dtype());
-  const auto constants =
-      mx::subtract(mx::array(-0.5 * std::log(2 * std::numbers::pi), l.dtype()), logs, s);
+  const auto constants = [&] {
+    const mx::array constant(-0.5 * std::log(2 * std::numbers::pi), l.dtype());
+    return mx::subtract(constant, mx::log(pivots, s), s);
+  };
   const auto halved = [&](const mx::array& squares, const mx::array& sizes) {
     const auto beyond = spread(mx::add(sizes, infinity, s), squares, s);
     return mx::where(mx::isnan(squares, s), beyond, scaled(squares, 0.5, s), s);
@@ -150,8 +172,12 @@ Arrays with_value(const mx::array& x, const mx::array& mean, const mx::array& ma
   if (points.end()[axis] < kManyPoints) {
     const auto deviation = combine(mx::subtract, x, mean, s);
     const auto z = solve_vectors({l, Triangle::kLower}, deviation, s);
+    if (gpu::takes(s, l.dtype())) {
+      const auto value = add_node(std::make_shared<DensityValue>(s), {pivots, z, deviation});
+      return {x, mean, matrix, l, z, value[0]};
+    }
     const auto halves = halved(mx::square(z, s), mx::abs(deviation, s));
-    return {x, mean, matrix, l, z, sum_along(combine(mx::subtract, constants, halves, s), -2, s)};
+    return {x, mean, matrix, l, z, sum_along(combine(mx::subtract, constants(), halves, s), -2, s)};
   }
   const auto as_columns = [&](mx::array y) {
     while (static_cast<int>(y.ndim()) < -axis) y = mx::expand_dims(y, 0, s);
@@ -161,7 +187,7 @@ Arrays with_value(const mx::array& x, const mx::array& mean, const mx::array& ma
   const auto squares = squared_distances(l, as_columns(x), as_columns(mean), s);
   const auto halves =
       halved(mx::swapaxes(squares, axis, -1, s), combine(mx::add, size_of(x), size_of(mean), s));
-  return {x, mean, matrix, l, combine(mx::subtract, sum_along(constants, -2, s), halves, s)};
+  return {x, mean, matrix, l, combine(mx::subtract, sum_along(constants(), -2, s), halves, s)};
 }
 
 }  // namespace
@@ -169,15 +195,15 @@ Arrays with_value(const mx::array& x, const mx::array& mean, const mx::array& ma
 mx::array log_density(const mx::array& x, const mx::array& mean, const mx::array& cov,
                       mx::Stream s) {
   const auto l = factored(cov, s).l;
-  return LogDensity<false>::attach(with_value(x, mean, cov, l, mx::log(diagonal(l, s), s), s), s);
+  return LogDensity<false>::attach(with_value(x, mean, cov, l, diagonal(l, s), s), s);
 }
 
 mx::array log_density_from_factor(const mx::array& x, const mx::array& mean, const mx::array& l,
                                   mx::Stream s) {
   // These zeros are NaN for a factor that no point could be solved with.
   const auto pivots = diagonal(l, s), zeros = solve({l, Triangle::kLower}, scaled(pivots, 0, s), s);
-  const auto logs = mx::add(mx::log(mx::abs(pivots, s), s), zeros, s);
-  return LogDensity<true>::attach(with_value(x, mean, l, l, logs, s), s);
+  const auto sizes = mx::add(mx::abs(pivots, s), zeros, s);
+  return LogDensity<true>::attach(with_value(x, mean, l, l, sizes, s), s);
 }
 
 }  // namespace mlx_cholesky

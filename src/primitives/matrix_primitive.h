@@ -32,4 +32,22 @@ class MatrixPrimitive : public BasePrimitive {
   void evaluate(const Arrays& inputs, Arrays& outputs, bool on_kernels);
 };
 
+// One that serves as the value of a closed form, and so has no derivatives of its own.
+class ConstantPrimitive : public MatrixPrimitive {
+ public:
+  using MatrixPrimitive::MatrixPrimitive;
+
+ private:
+  bool is_constant(size_t) const final { return true; }
+
+  mx::array push_forward(const Arrays&, const Arrays&, const Derivatives&) const final {
+    throw std::logic_error(std::string("[mlx_cholesky] ") + name() + " has no tangent.");
+  }
+
+  Derivatives pull_back(const Arrays&, const Arrays&, const mx::array&,
+                        const std::vector<bool>&) const final {
+    return {};
+  }
+};
+
 }  // namespace mlx_cholesky

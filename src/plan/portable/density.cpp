@@ -5,9 +5,16 @@
 
 namespace mlx_cholesky::plan {
 
+void schedule(Plan& plan, const LogDensity& p) {
+  const auto runs = std::min<int64_t>(ceil_div(p.diagonal.rows, kLogdetRun), kLogdetThreads);
+  const int width = static_cast<int>(std::bit_ceil<unsigned>(runs));
+  plan.add(LogdetArguments{p.batch, p.diagonal, p.z, p.deviation, p.value, width});
+}
+
 void schedule(Plan& plan, const LogDeterminant& p) {
-  const auto runs = std::min<int64_t>(ceil_div(p.l.rows, kLogdetRun), kLogdetThreads);
-  plan.add(LogdetArguments{p.batch, p.l, p.value, static_cast<int>(std::bit_ceil<unsigned>(runs))});
+  View diagonal = columns(p.l, 0, 1);
+  diagonal.row_stride += p.l.col_stride;
+  schedule(plan, LogDensity{.batch = p.batch, .diagonal = diagonal, .value = p.value});
 }
 
 // Beyond a tile the vectors need memory, so the points take turns. A turn has 64 MB of them, or as

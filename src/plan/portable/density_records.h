@@ -7,7 +7,9 @@ namespace mlx_cholesky::plan {
 
 template <>
 struct Record<LogdetArguments> {
-  static Bindings bindings(auto& p) { return {{&p.l}, {p.value.buffer}}; }
+  static Bindings bindings(auto& p) {
+    return {{&p.diagonal, &p.z, &p.deviation}, {p.value.buffer}};
+  }
   static Grid grid(const auto& p) { return {1, ceil_div(p.batch.count, kLogdetThreads / p.width)}; }
 };
 
