@@ -37,7 +37,6 @@ struct Line {
   int cols;
   int first;
   int last;
-  bool is_short;  // whether the layout promises that a run spans under 2^31 entries
 };
 
 METAL_FUNC long batch_index(const constant Batch& batch, uint3 group) {
@@ -155,7 +154,7 @@ METAL_FUNC Line line_of(Window w, int row) {
   const int cols = is_whole(w.layout) ? int(kNoEdge) : row < w.rows ? w.cols : 0;
   const int first = w.below ? 0 : row + w.diagonal;
   const int last = w.above ? cols : min(cols, row + w.diagonal + 1);
-  return Line{w.base, w.offset + row * w.row_stride, w.col_stride, cols, first, last, false};
+  return Line{w.base, w.offset + row * w.row_stride, w.col_stride, cols, first, last};
 }
 
 METAL_FUNC bool holds(Line line, int col) {
@@ -232,19 +231,11 @@ METAL_FUNC void get_run(thread float* values, Line line) {
   for (int j = 0; j < Count; ++j) values[j] = 0.0f;
   if (first >= min(line.last, run_column<Gap>(Count - 1) + 1)) return;
   at += first * line.stride;
-  // An index takes one register until its load is done, and a pointer two.
-  int index = 0;
   UNROLL
   for (int j = 0; j < Count; ++j) {
-    const int col = run_column<Gap>(j);
-    values[j] = at[index];
-    const bool goes_on = col >= first && run_column<Gap>(j + 1) < line.last;
-    const long step = goes_on ? run_step<Gap>(line, j) : 0;
-    if (line.is_short) {
-      index += int(step);
-    } else {
-      at += step;
-    }
+    values[j] = *at;
+    const bool goes_on = run_column<Gap>(j) >= first && run_column<Gap>(j + 1) < line.last;
+    at += goes_on ? run_step<Gap>(line, j) : 0;
   }
   // These tests differ in form from those above, so that none is kept while the loads go out.
   UNROLL

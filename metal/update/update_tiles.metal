@@ -49,7 +49,7 @@ METAL_FUNC void update_tiles(const device float* l_buffer, const device float* v
   }
   TileMma<Of, kWholeRows> mma(static_cast<ushort>(simdgroup), static_cast<ushort>(lane));
   UNROLL
-  for (short i = 0; i < 2 * mma.TM * mma.TN; ++i) {
+  for (short i = 0; i < HeldTile::kLines * HeldTile::kRun; ++i) {
     mma.Ctile.val_frags[i / 2][i % 2] = p.sign * below.Ctile.val_frags[i / 2][i % 2];
   }
   const Window l = corner(as_lower(open_window(l_buffer, p.batch, p.l, matrix, Of)), top, left);
