@@ -30,6 +30,14 @@ struct LogdetArguments {
 
 constant constexpr float kLogRootTwoPi = 0.918938533f;
 
+// The last entry stands in for those beyond it, so that no load waits for another.
+METAL_FUNC void get_spaced(thread float* values, Line line, int first, int gap) {
+  UNROLL
+  for (int j = 0; j < kLogdetRun; ++j) {
+    values[j] = line.base[line.offset + min(first + j * gap, line.cols - 1) * line.stride];
+  }
+}
+
 METAL_FUNC void logdet(const device float* diagonal_in, const device float* z_in,
                        const device float* deviation_in, device float* out,
                        const constant LogdetArguments& p, uint3 group, threadgroup float* sums,
@@ -48,20 +56,23 @@ METAL_FUNC void logdet(const device float* diagonal_in, const device float* z_in
   float lost = 0.0f;
   NO_UNROLL
   for (int run = ceil_div(diagonal.cols, kLogdetRun * p.width) - 1; run >= 0; --run) {
+    const int first = run * kLogdetRun * p.width + place;
     float entries[kLogdetRun];
-    float halves[kLogdetRun] = {};
-    UNROLL
-    for (int j = 0; j < kLogdetRun; ++j) {
-      const int i = (run * kLogdetRun + j) * p.width + place;
-      entries[j] = holds(diagonal, i) ? get(diagonal, i) : 1.0f;
-      if (!has_point || !holds(diagonal, i)) continue;
-      const float entry = get(z, i);
-      const float beyond = precise::abs(get(deviation, i)) + INFINITY;
-      halves[j] = isnan(entry) ? beyond : fma(0.5f * entry, entry, kLogRootTwoPi);
+    float whitened[kLogdetRun] = {};
+    float deviations[kLogdetRun] = {};
+    get_spaced(entries, diagonal, first, p.width);
+    if (has_point) {
+      get_spaced(whitened, z, first, p.width);
+      get_spaced(deviations, deviation, first, p.width);
     }
     float logs = lost;
     UNROLL
-    for (int j = 0; j < kLogdetRun; ++j) logs += precise::log(precise::abs(entries[j])) + halves[j];
+    for (int j = 0; j < kLogdetRun; ++j) {
+      const float rest = isnan(whitened[j]) ? precise::abs(deviations[j]) + INFINITY
+                                            : 0.5f * whitened[j] * whitened[j] + kLogRootTwoPi;
+      const float term = precise::log(precise::abs(entries[j])) + (has_point ? rest : 0.0f);
+      logs += first + j * p.width < diagonal.cols ? term : 0.0f;
+    }
     const float before = sum;
     sum += logs;
     lost = isfinite(sum) ? logs - (sum - before) : 0.0f;
