@@ -140,8 +140,8 @@ METAL_FUNC Window as_lower(Window w) {
   return w;
 }
 
-// For a triangle whose reader ignores what lies above the diagonal. A whole block then saves loads,
-// and any other its mask.
+// For a reader that ignores what lies above the diagonal. A whole block is cheapest as a triangle,
+// which skips loads, and any other as a full one, which needs no mask for it.
 METAL_FUNC Window as_cheapest(Window w) {
   w.below = true;
   w.above = !is_whole(w.layout);
@@ -216,7 +216,7 @@ METAL_FUNC void get_each(thread float* values, Line line) {
 }
 
 // The same with one wait. In place of an entry that the line lacks, another of the run is read.
-// The Shortcut for a line that lacks none is more code, of which less runs.
+// Shortcut adds a path without masks, for a line that lacks none: faster, but more code.
 template <int Count, int Gap, bool Shortcut = false>
 METAL_FUNC void get_run(thread float* values, Line line) {
   const device float* at = line.base + line.offset;
@@ -237,7 +237,8 @@ METAL_FUNC void get_run(thread float* values, Line line) {
     const bool goes_on = run_column<Gap>(j) >= first && run_column<Gap>(j + 1) < line.last;
     at += goes_on ? run_step<Gap>(line, j) : 0;
   }
-  // These tests differ in form from those above, so that none is kept while the loads go out.
+  // If the masks repeated the comparisons above, a compiler would hold each result in a register,
+  // and wait for the first loads to make room.
   UNROLL
   for (int j = 0; j < Count; ++j) {
     values[j] = uint(run_column<Gap>(j) - first) < uint(line.last - first) ? values[j] : 0.0f;

@@ -50,8 +50,8 @@ METAL_FUNC void multiply_rows(thread BlockMma& mma, Window l, int top, int left,
       const int lane = unhoisted(own_lane, end);
       const int staged_col = is_whole(l.layout) ? first_four<kBlock>(lane).col : lane;
       const int shift = staged_col < depth ? 0 : depth;
-      // If the step is one slice, the lanes of the second take half of its rows, which saves a
-      // wait.
+      // A step of at most 8 columns leaves idle the lanes of the next 8. They load the lower 16
+      // rows instead, so that one round of loads does for two.
       const int idle = !is_whole(l.layout) && end <= kSlice ? int(kSlice) : 0;
       const int down = 2 * (lane & idle);
       Window rows = corner(as_full(l), (shift == 0 ? top : left) + down, start - shift);

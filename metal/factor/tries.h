@@ -33,6 +33,7 @@ METAL_FUNC int verdict_on_try(Tries tries, float root, float entry, int row) {
 METAL_FUNC bool try_again(thread Tries& tries, bool failed) {
   if (tries.index == tries.last || !simd_any(failed)) return false;
   ++tries.index;
+  // Under a branch, this would make the loop over tries look divergent to a compiler.
   const float next = jitter_of_try(tries.jitter, tries.index);
   tries.added = failed ? next : tries.added;
   return true;

@@ -19,7 +19,9 @@ struct UpdateTilesArguments {
   View w;  // the first, from the second strip's rows on
   View b;
   View m;
-  int overlap;  // the j-th W starts so many rows, times j, before the end of the last
+  // The first j strips' rows of W(j) are never read. If this is a strip's width, they take no
+  // memory, and lie over the end of W(j - 1). Otherwise it is zero.
+  int overlap;
   float sign;
 };
 

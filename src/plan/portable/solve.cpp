@@ -118,6 +118,7 @@ void portable::solve(Plan& plan, const Substitution& s) {
   } else if (n <= kTile && columns <= kMediumColumns) {
     plan.add(SolveMediumArguments{s.batch, s.l, s.b, s.x, s.unit_diagonal});
   } else if (n > kTile && columns <= kNarrowColumns / 2) {
+    // So few columns would leave half of trsm_narrow's products empty, or more.
     substitute_rows(plan, s, TrsvArguments{});
   } else if (n > kTile && is_narrow) {
     substitute_rows(plan, s, TrsmNarrowArguments{});
