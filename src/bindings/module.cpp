@@ -1,24 +1,14 @@
 // The module mlx_cholesky._ext. Defaults and documentation are in the Python package.
-#include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
-#include <nanobind/stl/variant.h>
 
-#include <tuple>
-#include <utility>
-
-#include "bindings/plans.h"
+#include "bindings/define.h"
 #include "cpu/guards.h"
 #include "cpu/lapack.h"
-#include "gpu/settings.h"
-#include "mlx/utils.h"
 #include "mlx/version.h"
 #include "ops/ops.h"
-
-namespace nb = nanobind;
-using namespace nb::literals;
 
 namespace mlx_cholesky {
 namespace {
@@ -35,35 +25,6 @@ void* find_in_scipy(const char* module, const char* routine) {
   }
 }
 
-// Loads LAPACK when the first CPU node is built. That is the last moment at which Python is at
-// hand: evaluation runs without the GIL. It is also early enough, since every node that a
-// transformation or a compiled function adds later inherits its stream from one that came through
-// here.
-mx::Stream prepare(const mx::StreamOrDevice& stream) {
-  const mx::Stream s = mx::to_stream(stream);
-  if (s.device == mx::Device::cpu) cpu::load_lapack(find_in_scipy);
-  return s;
-}
-
-template <auto op, typename Result, typename... Arguments, size_t... kIndex, typename... Names>
-void define_op(nb::module_& m, const char* name, Result (*)(Arguments...),
-               std::index_sequence<kIndex...>, Names... names) {
-  using Types = std::tuple<Arguments...>;
-  m.def(
-      name,
-      [](std::tuple_element_t<kIndex, Types>... arguments, const mx::StreamOrDevice& stream) {
-        const gpu::SettingsScope scope;
-        return op(arguments..., prepare(stream));
-      },
-      names..., "stream"_a = nb::none());
-}
-
-// Binds an operation whose last argument is its stream. `names` are those of the others.
-template <auto op, typename... Names>
-void def(nb::module_& m, const char* name, Names... names) {
-  define_op<op>(m, name, op, std::index_sequence_for<Names...>(), names...);
-}
-
 // MLX raises a stream's error as a std::runtime_error, from whichever of its functions evaluates.
 // The translator sees those too, since the two modules share a domain.
 void raise_guard_errors_as(nb::handle type) {
@@ -77,6 +38,14 @@ void raise_guard_errors_as(nb::handle type) {
         }
       },
       type.inc_ref().ptr());
+}
+
+}  // namespace
+
+mx::Stream prepare(const mx::StreamOrDevice& stream) {
+  const mx::Stream s = mx::to_stream(stream);
+  if (s.device == mx::Device::cpu) cpu::load_lapack(find_in_scipy);
+  return s;
 }
 
 void define(nb::module_& m) {
@@ -114,10 +83,9 @@ void define(nb::module_& m) {
   define_plans(m);
 }
 
-}  // namespace
 }  // namespace mlx_cholesky
 
 NB_MODULE(_ext, m) {
-  nb::module_::import_("mlx.core");  // registers the array and stream types
+  nanobind::module_::import_("mlx.core");  // registers the array and stream types
   mlx_cholesky::define(m);
 }

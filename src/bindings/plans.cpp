@@ -1,5 +1,4 @@
-#include "bindings/plans.h"
-
+// The plans and the kernels, as Python sees them.
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
@@ -12,14 +11,11 @@
 #include <map>
 #include <unordered_set>
 
+#include "bindings/define.h"
 #include "gpu/metal_source.h"
 #include "gpu/operation.h"
-#include "gpu/settings.h"
-#include "mlx/utils.h"
+#include "graph/matrix_primitive.h"
 #include "plan/routes.h"
-#include "primitives/matrix_primitive.h"
-
-namespace nb = nanobind;
 
 namespace mlx_cholesky {
 namespace {

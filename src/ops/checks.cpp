@@ -3,9 +3,6 @@
 #include <cmath>
 
 #include "gpu/problems.h"
-#include "mlx/ops.h"
-#include "primitives/masks.h"
-#include "primitives/shapes.h"
 
 namespace mlx_cholesky {
 namespace {

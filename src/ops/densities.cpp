@@ -1,7 +1,5 @@
 // One number for each matrix: the log-determinant and the normal log-density.
-#include "mlx/ops.h"
 #include "ops/checks.h"
-#include "primitives/shapes.h"
 #include "primitives/spd.h"
 
 namespace mlx_cholesky {
@@ -17,12 +15,12 @@ mx::array as_columns(const mx::array& x, mx::Dtype dtype, mx::Stream s) {
 
 mx::array cholesky_logdet(const mx::array& l, mx::Stream s) {
   check_matrix("cholesky_logdet", "Determinants are", l, s);
-  return mx::squeeze(log_determinant(l, s), {-2, -1}, s);
+  return as_entries(log_determinant(l, s), s);
 }
 
 mx::array logdet_spd(const mx::array& a, bool upper, mx::Stream s) {
   check_matrix("logdet_spd", "Determinants are", a, s);
-  return mx::squeeze(spd_log_determinant(factored(transposed_if(upper, a, s), s), s), {-2, -1}, s);
+  return as_entries(spd_log_determinant(factored(transposed_if(upper, a, s), s), s), s);
 }
 
 mx::array gaussian_logpdf(const mx::array& x, const ArrayOrNumber& mean,
@@ -51,7 +49,7 @@ mx::array gaussian_logpdf(const mx::array& x, const ArrayOrNumber& mean,
                common_batch(op, "x and mean", batch_shape(points), batch_shape(means)),
                batch_shape(matrix));
   const auto density = cov ? log_density : log_density_from_factor;
-  return mx::squeeze(density(points, means, mx::astype(matrix, dtype, s), s), {-2, -1}, s);
+  return as_entries(density(points, means, mx::astype(matrix, dtype, s), s), s);
 }
 
 }  // namespace mlx_cholesky

@@ -2,10 +2,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "mlx/ops.h"
+#include "graph/base_primitive.h"
 #include "ops/checks.h"
-#include "primitives/base_primitive.h"
-#include "primitives/shapes.h"
 
 namespace mlx_cholesky {
 namespace {

@@ -1,8 +1,5 @@
 // Products that never round to TF32, and that run on BLAS on a CPU stream.
-#include "mlx/ops.h"
 #include "ops/checks.h"
-#include "primitives/masks.h"
-#include "primitives/shapes.h"
 
 namespace mlx_cholesky {
 

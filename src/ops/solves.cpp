@@ -1,7 +1,5 @@
 // Solves, inverses and least squares.
 #include "ops/checks.h"
-#include "primitives/masks.h"
-#include "primitives/shapes.h"
 #include "primitives/spd.h"
 
 namespace mlx_cholesky {

@@ -1,8 +1,5 @@
 // New factors from old ones, and from other square roots.
-#include "mlx/ops.h"
 #include "ops/checks.h"
-#include "primitives/masks.h"
-#include "primitives/shapes.h"
 
 namespace mlx_cholesky {
 

@@ -1,13 +1,9 @@
 // The factor [L11 0; L21 L22], put together in one pass.
-#include <memory>
 
-#include "cpu/cpu.h"
-#include "mlx/ops.h"
+#include "graph/masks.h"
+#include "graph/matrix_primitive.h"
 #include "mlx/transforms.h"
-#include "primitives/batching.h"
-#include "primitives/masks.h"
-#include "primitives/shapes.h"
-#include "primitives/sums.h"
+#include "primitives/primitives.h"
 
 namespace mlx_cholesky {
 namespace {

@@ -1,14 +1,9 @@
 // L L^T = A, and L L^T = A + added I. The derivatives take A to be symmetric, although only its
 // lower triangle is read, and `added` to be a constant.
-#include <memory>
 
-#include "cpu/cpu.h"
-#include "mlx/ops.h"
-#include "primitives/batching.h"
-#include "primitives/masks.h"
-#include "primitives/shapes.h"
-#include "primitives/sums.h"
-#include "primitives/unused.h"
+#include "graph/matrix_primitive.h"
+#include "graph/unused.h"
+#include "primitives/primitives.h"
 
 namespace mlx_cholesky {
 namespace {

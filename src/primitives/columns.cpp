@@ -2,9 +2,7 @@
 
 #include <limits>
 
-#include "mlx/ops.h"
-#include "primitives/masks.h"
-#include "primitives/sums.h"
+#include "graph/masks.h"
 
 namespace mlx_cholesky {
 namespace {

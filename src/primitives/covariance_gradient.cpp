@@ -1,14 +1,10 @@
 #include "primitives/covariance_gradient.h"
 
 #include <limits>
-#include <memory>
 
-#include "mlx/ops.h"
+#include "graph/masks.h"
+#include "graph/matrix_primitive.h"
 #include "mlx/transforms.h"
-#include "primitives/batching.h"
-#include "primitives/masks.h"
-#include "primitives/shapes.h"
-#include "primitives/sums.h"
 
 namespace mlx_cholesky {
 namespace {

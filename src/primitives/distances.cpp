@@ -1,9 +1,7 @@
 // |L^-1 (x - mean)|^2 for many points, without a vector for each.
-#include <memory>
 
-#include "cpu/cpu.h"
-#include "primitives/batching.h"
-#include "primitives/shapes.h"
+#include "graph/matrix_primitive.h"
+#include "primitives/primitives.h"
 
 namespace mlx_cholesky {
 namespace {

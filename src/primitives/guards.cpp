@@ -1,13 +1,11 @@
 // The nodes with which the patch raises on evaluation. They are on a CPU stream, wherever the work
 // around them is.
-#include "cpu/guards.h"
 
-#include <memory>
 #include <string>
 
-#include "mlx/ops.h"
-#include "primitives/base_primitive.h"
-#include "primitives/shapes.h"
+#include "cpu/guards.h"
+#include "graph/base_primitive.h"
+#include "primitives/primitives.h"
 
 namespace mlx_cholesky {
 namespace {

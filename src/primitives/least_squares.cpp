@@ -2,15 +2,11 @@
 // its work is in products and solves, and its derivatives are in closed form.
 #include <limits>
 
+#include "graph/closed_form.h"
+#include "graph/unused.h"
 #include "metal/common/rules.h"
-#include "primitives/batching.h"
-#include "primitives/closed_form.h"
 #include "primitives/columns.h"
-#include "primitives/masks.h"
-#include "primitives/shapes.h"
 #include "primitives/spd.h"
-#include "primitives/sums.h"
-#include "primitives/unused.h"
 
 namespace mlx_cholesky {
 namespace {

@@ -2,15 +2,12 @@
 // closed form.
 #include <cmath>
 #include <limits>
-#include <memory>
 #include <numbers>
 
-#include "primitives/batching.h"
-#include "primitives/closed_form.h"
+#include "graph/closed_form.h"
+#include "graph/masks.h"
+#include "graph/matrix_primitive.h"
 #include "primitives/covariance_gradient.h"
-#include "primitives/masks.h"
-#include "primitives/shapes.h"
-#include "primitives/sums.h"
 
 namespace mlx_cholesky {
 namespace {

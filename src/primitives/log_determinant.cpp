@@ -1,12 +1,8 @@
 // log det (L L^T) = 2 sum of log |L_ii|.
-#include <memory>
 
-#include "mlx/ops.h"
-#include "primitives/batching.h"
-#include "primitives/masks.h"
-#include "primitives/shapes.h"
-#include "primitives/sums.h"
-#include "primitives/unused.h"
+#include "graph/matrix_primitive.h"
+#include "graph/unused.h"
+#include "primitives/primitives.h"
 
 namespace mlx_cholesky {
 namespace {

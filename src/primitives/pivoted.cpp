@@ -4,15 +4,10 @@
 // vectors of the pivots. Then T = E^T F is the Cholesky factor of E^T A E, and F = A E T^-T. Past
 // the rank, E's columns are zero and T is the identity, so no shape depends on the rank.
 #include <algorithm>
-#include <memory>
 
-#include "cpu/cpu.h"
-#include "mlx/ops.h"
-#include "primitives/batching.h"
-#include "primitives/masks.h"
-#include "primitives/shapes.h"
-#include "primitives/sums.h"
-#include "primitives/unused.h"
+#include "graph/matrix_primitive.h"
+#include "graph/unused.h"
+#include "primitives/primitives.h"
 
 namespace mlx_cholesky {
 namespace {

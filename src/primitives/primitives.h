@@ -1,7 +1,7 @@
 // The primitives under every public function, as functions that add a node to MLX's graph.
 //
-// The set is closed under differentiation: each derivative is written with these, with masks.h and
-// sums.h, and with elementwise operations. So transformations nest to any depth, and no product
+// The set is closed under differentiation: each derivative is written with these, with the helpers
+// of graph/, and with elementwise operations. So transformations nest to any depth, and no product
 // goes through mx::matmul, which may round its operands to TF32.
 //
 // Operands are stacks of matrices of one floating-point type, and their batch axes broadcast.
@@ -9,23 +9,11 @@
 
 #include <optional>
 #include <string_view>
-#include <vector>
+#include <utility>
 
-#include "common/triangle.h"
-#include "mlx/array.h"
-#include "mlx/stream.h"
+#include "graph/shapes.h"
 
 namespace mlx_cholesky {
-
-namespace mx = mlx::core;
-
-using Arrays = std::vector<mx::array>;
-
-// A stack of matrices, and the triangle of each that counts. The rest may hold NaN.
-struct Operand {
-  mx::array values;
-  Triangle triangle = Triangle::kFull;
-};
 
 // L L^T = A, from A's lower triangle. Returns {L}, or {L, info}.
 Arrays factor(const mx::array& a, bool with_info, mx::Stream s);
@@ -81,6 +69,16 @@ mx::array multiply(const Operand& a, const Operand& b, Triangle result, mx::Stre
 // else needs that.
 mx::array add_product(const mx::array& addend, int sign, const Operand& a, const Operand& b,
                       Triangle result, mx::Stream s);
+
+// Two operands whose product is sum_like(A B, primal), without a product for each batch entry.
+// Where `primal` was broadcast, neither `a` nor `b` may be.
+std::pair<Operand, Operand> merge_like(const Operand& a, const Operand& b, const mx::array& primal,
+                                       mx::Stream s);
+
+// The triangle of that product which `primal` names, as its gradient. A failed matrix adds nothing
+// where it is not `used`.
+mx::array multiply_like(const Operand& a, const Operand& b, const Operand& primal,
+                        const mx::array& used, mx::Stream s);
 
 // log det (L L^T), as (..., 1, 1).
 mx::array log_determinant(const mx::array& l, mx::Stream s);

@@ -1,14 +1,9 @@
 // C = A B and C = S + sign A B at full precision, skipping the work that triangular operands and
 // results make zero.
-#include <memory>
 
-#include "cpu/cpu.h"
-#include "mlx/ops.h"
-#include "primitives/batching.h"
-#include "primitives/masks.h"
-#include "primitives/shapes.h"
-#include "primitives/sums.h"
-#include "primitives/unused.h"
+#include "graph/matrix_primitive.h"
+#include "graph/unused.h"
+#include "primitives/primitives.h"
 
 namespace mlx_cholesky {
 namespace {
@@ -124,6 +119,31 @@ class Product : public MatrixPrimitive {
   Triangle c_triangle_;
 };
 
+// Lays the matrices of `x` side by side, [X_0 X_1 ...], along the batch axes over which a result of
+// this shape is summed to give `primal`. The other batch axes are then those of `primal`.
+mx::array side_by_side(const Operand& x, const mx::Shape& result, const mx::array& primal,
+                       mx::Stream s) {
+  const int ndim = static_cast<int>(result.size()), missing = ndim - rank(primal);
+  std::vector<int> order, summed;
+  for (int axis = 0; axis < ndim - 2; ++axis) {
+    const bool is_kept = axis >= missing && primal.shape(axis - missing) == result[axis];
+    (is_kept ? order : summed).push_back(axis);
+  }
+  order.push_back(ndim - 2);
+  const int kept = static_cast<int>(order.size());
+  order.insert(order.end(), summed.begin(), summed.end());
+  order.push_back(ndim - 1);
+  const auto whole = with_axes(dense(x, s), 0, ndim - rank(x.values), s);
+  auto wide = mx::flatten(mx::transpose(whole, order, s), kept, -1, s);
+  for (const int axis : summed) wide = with_axes(wide, axis - missing, axis >= missing, s);
+  return wide;
+}
+
+bool needs_sum(const Operand& a, const Operand& b, const mx::array& primal) {
+  const mx::Shape shape = product_shape(a.values, b.values);
+  return mx::Shape(shape.begin(), shape.end() - 2) != batch_shape(primal);
+}
+
 }  // namespace
 
 mx::array multiply(const Operand& a, const Operand& b, Triangle result, mx::Stream s) {
@@ -138,6 +158,24 @@ mx::array add_product(const mx::array& addend, int sign, const Operand& a, const
                       Triangle result, mx::Stream s) {
   const auto node = std::make_shared<Product>(s, sign, a.triangle, b.triangle, result);
   return add_node(node, {a.values, b.values, addend})[0];
+}
+
+// A_0 B_0 + A_1 B_1 + ... = [A_0 A_1 ...] [B_0^T B_1^T ...]^T
+std::pair<Operand, Operand> merge_like(const Operand& a, const Operand& b, const mx::array& primal,
+                                       mx::Stream s) {
+  if (!needs_sum(a, b, primal)) return {a, b};
+  const mx::Shape result = product_shape(a.values, b.values);
+  return {{side_by_side(a, result, primal, s)},
+          {transposed(side_by_side(transposed(b, s), result, primal, s), s)}};
+}
+
+mx::array multiply_like(const Operand& a, const Operand& b, const Operand& primal,
+                        const mx::array& used, mx::Stream s) {
+  if (!needs_sum(a, b, primal.values)) return share_of(used, multiply(a, b, primal.triangle, s), s);
+  const auto [left, right] =
+      merge_like({finite_unless(used, a.values, s), a.triangle},
+                 {finite_unless(used, b.values, s), b.triangle}, primal.values, s);
+  return multiply(left, right, primal.triangle, s);
 }
 
 }  // namespace mlx_cholesky

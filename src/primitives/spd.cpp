@@ -1,10 +1,7 @@
 #include "primitives/spd.h"
 
-#include "primitives/batching.h"
-#include "primitives/closed_form.h"
-#include "primitives/masks.h"
-#include "primitives/sums.h"
-#include "primitives/unused.h"
+#include "graph/closed_form.h"
+#include "graph/unused.h"
 
 namespace mlx_cholesky {
 namespace {

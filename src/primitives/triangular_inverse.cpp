@@ -1,12 +1,8 @@
 // W = L^-1, for a lower triangular L.
-#include <memory>
 
-#include "cpu/cpu.h"
-#include "mlx/ops.h"
-#include "primitives/batching.h"
-#include "primitives/masks.h"
-#include "primitives/shapes.h"
-#include "primitives/unused.h"
+#include "graph/matrix_primitive.h"
+#include "graph/unused.h"
+#include "primitives/primitives.h"
 
 namespace mlx_cholesky {
 namespace {

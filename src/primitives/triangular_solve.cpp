@@ -1,13 +1,8 @@
 // X = A^-1 B, for a triangular A.
-#include <memory>
 
-#include "cpu/cpu.h"
-#include "mlx/ops.h"
-#include "primitives/batching.h"
-#include "primitives/masks.h"
-#include "primitives/shapes.h"
-#include "primitives/sums.h"
-#include "primitives/unused.h"
+#include "graph/matrix_primitive.h"
+#include "graph/unused.h"
+#include "primitives/primitives.h"
 
 namespace mlx_cholesky {
 namespace {

@@ -2,16 +2,10 @@
 //
 // The derivatives never form that sum, which would square the condition number. They use
 // [Q_L Q_V] = R^-1 [L V], whose rows are orthonormal in an update.
-#include <memory>
 
-#include "cpu/cpu.h"
-#include "mlx/ops.h"
-#include "primitives/batching.h"
+#include "graph/matrix_primitive.h"
+#include "graph/unused.h"
 #include "primitives/columns.h"
-#include "primitives/masks.h"
-#include "primitives/shapes.h"
-#include "primitives/sums.h"
-#include "primitives/unused.h"
 
 namespace mlx_cholesky {
 namespace {

@@ -4,14 +4,22 @@ import re
 
 from matrices import ROOT
 
-# A folder may include from itself and from those of a higher number.
-LAYERS = {"bindings": 0, "ops": 1, "primitives": 2, "cpu": 3, "gpu": 3, "plan": 4, "common": 5}
+# A file may include from its own layer and from later ones. Each file of graph/ is a layer.
+GRAPH = "unused masks sums matrix_primitive closed_form base_primitive batching shapes"
+LAYERS = ["bindings", "ops", "primitives", *GRAPH.split(), "cpu", "gpu", "plan", "common"]
+
+
+def layer(path):
+    folder, name = re.match(r"(\w+)/(\w+)", path).groups()
+    return name if folder == "graph" else folder
 
 
 def test_no_include_reaches_up_or_across():
     files = [file for file in (ROOT / "src").rglob("*") if file.is_file()]
     assert files
     for file in files:
-        own = file.relative_to(ROOT / "src").parts[0]
-        for other in set(re.findall(r'#include "(\w+)/', file.read_text())) & set(LAYERS) - {own}:
-            assert LAYERS[other] > LAYERS[own], f"{file} includes from {other}"
+        own = layer(file.relative_to(ROOT / "src").as_posix())
+        others = set(map(layer, re.findall(r'#include "(\w+/\w+)', file.read_text())))
+        for other in others - {"mlx", "metal"}:
+            assert LAYERS.index(other) >= LAYERS.index(own), f"{file} includes from {other}"
+            assert (own, other) != ("cpu", "gpu"), file

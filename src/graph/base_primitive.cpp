@@ -1,9 +1,6 @@
-#include "primitives/base_primitive.h"
+#include "graph/base_primitive.h"
 
-#include "mlx/ops.h"
-#include "primitives/batching.h"
-#include "primitives/shapes.h"
-#include "primitives/sums.h"
+#include <algorithm>
 
 namespace mlx_cholesky {
 namespace {
@@ -17,6 +14,53 @@ mx::array conformed(const mx::array& derivative, const mx::array& primal, mx::St
   return mx::astype(derivative, primal.dtype(),
                     needs_cpu ? mx::default_stream(mx::Device::cpu) : s);
 }
+
+// The identity on a gradient in a shapeless trace, which has fixed the axes that it is summed over.
+// It refuses a later call whose primal, the second input, needs other sums.
+class CheckedGradient : public PlainPrimitive {
+ public:
+  CheckedGradient(mx::Stream stream, const mx::array& primal, const mx::array& result)
+      : PlainPrimitive(stream) {
+    for (int axis = -3; axis >= -std::min(rank(primal), rank(result)); --axis) {
+      if (primal.shape(axis) != result.shape(axis)) summed_.push_back(axis);
+    }
+  }
+
+  const char* name() const override { return "CheckedGradient"; }
+
+ private:
+  void evaluate(const Arrays& inputs, Arrays& outputs) override {
+    outputs[0].copy_shared_buffer(inputs[0]);
+  }
+
+  Shapes result_shapes(const Arrays& inputs) const override {
+    const mx::array& primal = inputs[1];
+    const auto is_shared = [&](int axis) { return primal.shape(axis) == 1; };
+    if (inputs[0].shape() != primal.shape() || !std::ranges::all_of(summed_, is_shared)) {
+      refuse_operands("This gradient was compiled without shapes, for arguments that broadcast ",
+                      "along other axes than one with shape ", primal.shape(), " does now.");
+    }
+    return {primal.shape()};
+  }
+
+  // vmap may map the gradient and not its primal, so the check ends there.
+  Arrays apply(const Arrays& x) const override {
+    return {mx::broadcast_to(x[0], mx::broadcast_shapes(x[0].shape(), x[1].shape()), stream())};
+  }
+
+  bool is_constant(size_t input) const override { return input > 0; }
+
+  mx::array push_forward(const Arrays&, const Arrays&, const Derivatives& tangents) const override {
+    return *tangents[0];
+  }
+
+  Derivatives pull_back(const Arrays&, const Arrays&, const mx::array& cotangent,
+                        const std::vector<bool>&) const override {
+    return {cotangent};
+  }
+
+  std::vector<int> summed_;
+};
 
 }  // namespace
 
@@ -55,14 +99,14 @@ Arrays BasePrimitive::vjp(const Arrays& primals, const Arrays& cotangents,
   const Derivatives found =
       pull_back(primals, outputs, conformed(cotangents[0], outputs[0], s), wanted);
 
-  // A trace fixes the axes that a gradient is summed over. Later calls must need the same sums.
   const bool may_change = primals.size() > 1 && is_shapeless(outputs[0], s);
   Arrays gradients;
   for (int argnum : argnums) {
     const mx::array& primal = primals[argnum];
-    const mx::array gradient =
-        wanted[argnum] ? found.at(argnum).value() : mx::zeros_like(primal, s);
-    gradients.push_back(may_change ? checked_like(gradient, primal, outputs[0], s) : gradient);
+    gradients.push_back(wanted[argnum] ? found.at(argnum).value() : mx::zeros_like(primal, s));
+    if (!may_change) continue;
+    gradients.back() = make_node(std::make_shared<CheckedGradient>(s, primal, outputs[0]),
+                                 {gradients.back(), mx::stop_gradient(primal, s)}, primal.dtype());
   }
   return gradients;
 }

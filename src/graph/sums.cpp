@@ -1,14 +1,9 @@
-#include "primitives/sums.h"
+#include "graph/sums.h"
 
 #include <algorithm>
 #include <functional>
-#include <memory>
-#include <numeric>
 
-#include "mlx/ops.h"
-#include "primitives/base_primitive.h"
-#include "primitives/masks.h"
-#include "primitives/shapes.h"
+#include "graph/matrix_primitive.h"
 
 namespace mlx_cholesky {
 namespace {
@@ -25,7 +20,7 @@ class Spread : public PlainPrimitive {
 
   const char* name() const override { return "Spread"; }
 
- protected:
+ private:
   void evaluate(const Arrays& inputs, Arrays& outputs) override {
     share_broadcast(inputs[0], outputs[0], stream());
   }
@@ -51,27 +46,43 @@ class Spread : public PlainPrimitive {
   }
 };
 
-// A gradient, refused unless its primal, the second input, still needs the sums that were traced.
-// vmap may map the gradient and not its primal, so the check ends there.
-class CheckedGradient : public Spread {
+// The first input times a column of ones, which is a view of the second input's one entry.
+class RowSums : public MatrixPrimitive {
  public:
-  CheckedGradient(mx::Stream stream, std::vector<int> summed)
-      : Spread(stream), summed_(std::move(summed)) {}
+  using MatrixPrimitive::MatrixPrimitive;
 
-  const char* name() const override { return "CheckedGradient"; }
+  const char* name() const override { return "RowSums"; }
+
+  void eval_kernels(const Arrays& in, Arrays& out) override { run(gpu::multiply, in, out[0]); }
 
  private:
-  Shapes result_shapes(const Arrays& inputs) const override {
-    const mx::array& primal = inputs[1];
-    const auto is_shared = [&](int axis) { return primal.shape(axis) == 1; };
-    if (inputs[0].shape() != primal.shape() || !std::ranges::all_of(summed_, is_shared)) {
-      refuse_operands("This gradient was compiled without shapes, for arguments that broadcast ",
-                      "along other axes than one with shape ", primal.shape(), " does now.");
-    }
-    return {primal.shape()};
+  void eval_lapack(const Arrays& in, Arrays& out) override { run(cpu::multiply, in, out[0]); }
+
+  void run(decltype(cpu::multiply)* multiply, const Arrays& inputs, mx::array& sums) {
+    mx::array ones({inputs[0].shape(-1), 1}, sums.dtype(), nullptr, {});
+    ones.copy_shared_buffer(inputs[1], {0, 0}, {}, 1);
+    multiply(inputs[0], Triangle::kFull, ones, Triangle::kFull, sums, Triangle::kFull, stream());
   }
 
-  std::vector<int> summed_;
+  Shapes result_shapes(const Arrays& inputs) const override {
+    return {stack_shape(inputs, inputs[0].shape(-2), 1)};
+  }
+
+  Arrays apply(const Arrays& inputs) const override {
+    return add_node(std::make_shared<RowSums>(stream()), inputs);
+  }
+
+  bool is_constant(size_t input) const override { return input > 0; }
+
+  mx::array push_forward(const Arrays& primals, const Arrays&,
+                         const Derivatives& tangents) const override {
+    return apply({*tangents[0], primals[1]})[0];
+  }
+
+  Derivatives pull_back(const Arrays& primals, const Arrays&, const mx::array& cotangent,
+                        const std::vector<bool>&) const override {
+    return {spread(cotangent, primals[0], stream())};
+  }
 };
 
 mx::array view_against(const mx::array& x, const mx::array& other, mx::Stream s) {
@@ -85,8 +96,8 @@ mx::array sum_by_product(const mx::array& x, int axis, mx::Stream s) {
   const auto longest =
       static_cast<int>(std::max_element(shape.begin(), shape.end() - 1) - shape.begin());
   const auto rows = mx::swapaxes(terms_last, longest, -2, s);
-  const auto ones = spread(mx::array(1.0, x.dtype()), row_numbers(transposed(rows, s), s), s);
-  const auto sums = multiply({rows}, {ones}, Triangle::kFull, s);
+  const mx::array one({1.0}, mx::Shape{1, 1}, x.dtype());
+  const auto sums = add_node(std::make_shared<RowSums>(s), {rows, one})[0];
   return mx::swapaxes(mx::swapaxes(sums, longest, -2, s), axis, -1, s);
 }
 
@@ -127,7 +138,7 @@ mx::array any_along(const mx::array& x, int axis, mx::Stream s) {
 }
 
 mx::array sum_to(const mx::array& x, const mx::Shape& shape, mx::Stream s) {
-  const int ndim = static_cast<int>(x.ndim());
+  const int ndim = rank(x);
   const int missing = ndim - static_cast<int>(shape.size());
   std::vector<int> axes;
   for (int axis = 0; axis < ndim; ++axis) {
@@ -137,9 +148,7 @@ mx::array sum_to(const mx::array& x, const mx::Shape& shape, mx::Stream s) {
   std::ranges::stable_sort(axes, std::greater(), [&](int axis) { return x.shape(axis); });
   mx::array total = x;
   for (int axis : axes) total = sum_along(total, axis, s);
-  std::vector<int> leading(missing);
-  std::iota(leading.begin(), leading.end(), 0);
-  return missing == 0 ? total : mx::squeeze(total, leading, s);
+  return without_axes(total, 0, missing, s);
 }
 
 mx::array spread(const mx::array& x, const mx::array& other, mx::Stream s) {
@@ -150,18 +159,10 @@ mx::array spread(const mx::array& x, const mx::array& other, mx::Stream s) {
   return view_against(x, mx::broadcast_to(mx::array(false), shape, s), s);
 }
 
+// The gradient of MLX's broadcast squeezes all the missing axes at once, so none may be missing.
 mx::array combine(Elementwise op, const mx::array& a, const mx::array& b, mx::Stream s) {
-  return is_shapeless(a, s) ? op(spread(a, b, s), spread(b, a, s), s) : op(a, b, s);
-}
-
-mx::array checked_like(const mx::array& gradient, const mx::array& primal, const mx::array& result,
-                       mx::Stream s) {
-  std::vector<int> summed;
-  for (int axis = -3; axis >= -static_cast<int>(std::min(primal.ndim(), result.ndim())); --axis) {
-    if (primal.shape(axis) != result.shape(axis)) summed.push_back(axis);
-  }
-  return make_node(std::make_shared<CheckedGradient>(s, std::move(summed)),
-                   {gradient, mx::stop_gradient(primal, s)}, gradient.dtype());
+  if (is_shapeless(a, s)) return op(spread(a, b, s), spread(b, a, s), s);
+  return op(with_axes(a, 0, rank(b) - rank(a), s), with_axes(b, 0, rank(a) - rank(b), s), s);
 }
 
 }  // namespace mlx_cholesky

@@ -1,8 +1,9 @@
 // The choice between the GPU and LAPACK.
 #pragma once
 
+#include "cpu/cpu.h"
 #include "gpu/problems.h"
-#include "primitives/base_primitive.h"
+#include "graph/base_primitive.h"
 
 namespace mlx_cholesky {
 

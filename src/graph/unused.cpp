@@ -1,10 +1,6 @@
-#include "primitives/unused.h"
+#include "graph/unused.h"
 
 #include <limits>
-
-#include "mlx/ops.h"
-#include "primitives/masks.h"
-#include "primitives/sums.h"
 
 namespace mlx_cholesky {
 

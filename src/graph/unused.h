@@ -1,7 +1,7 @@
 // A failed matrix that the loss does not use must add zero to a gradient, and not zero times NaN.
 #pragma once
 
-#include "primitives/primitives.h"
+#include "graph/masks.h"
 
 namespace mlx_cholesky {
 

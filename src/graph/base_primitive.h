@@ -1,14 +1,10 @@
 // What the primitives share: the checks on what MLX hands them, and vmap.
 #pragma once
 
-#include <memory>
 #include <optional>
-#include <utility>
-#include <vector>
 
 #include "gpu/settings.h"
-#include "mlx/primitives.h"
-#include "primitives/primitives.h"
+#include "graph/batching.h"
 
 namespace mlx_cholesky {
 

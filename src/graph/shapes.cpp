@@ -1,9 +1,7 @@
-#include "primitives/shapes.h"
+#include "graph/shapes.h"
 
 #include <functional>
 #include <numeric>
-
-#include "mlx/ops.h"
 
 namespace mlx_cholesky {
 
@@ -47,13 +45,39 @@ void check_fit(bool fit, const mx::array& a, const mx::array& b) {
   }
 }
 
-mx::array with_axes(mx::array x, const std::vector<int>& axes, mx::Stream s) {
-  for (const int axis : axes) x = mx::expand_dims(x, axis, s);
+mx::array with_axes(mx::array x, int position, int count, mx::Stream s) {
+  for (; count > 0; --count) x = mx::expand_dims(x, position, s);
+  return x;
+}
+
+mx::array without_axes(mx::array x, int position, int count, mx::Stream s) {
+  for (; count > 0; --count) x = mx::squeeze(x, position, s);
   return x;
 }
 
 mx::array as_matrices(const mx::array& x, mx::Stream s) {
-  return mx::expand_dims(mx::expand_dims(x, -1, s), -1, s);
+  return with_axes(x, -1, 2, s);
+}
+
+mx::array as_entries(const mx::array& x, mx::Stream s) {
+  return without_axes(x, -1, 2, s);
+}
+
+mx::array transposed(const mx::array& x, mx::Stream s) {
+  return mx::swapaxes(x, -1, -2, s);
+}
+
+Operand transposed(const Operand& x, mx::Stream s) {
+  const Triangle opposite = x.triangle == Triangle::kLower ? Triangle::kUpper : Triangle::kLower;
+  return {transposed(x.values, s), x.triangle == Triangle::kFull ? Triangle::kFull : opposite};
+}
+
+mx::array part(const mx::array& x, std::pair<int, int> rows, std::pair<int, int> columns,
+               mx::Stream s) {
+  mx::Shape start(x.ndim(), 0), stop = x.shape();
+  std::tie(start.end()[-2], stop.end()[-2]) = rows;
+  std::tie(start.end()[-1], stop.end()[-1]) = columns;
+  return mx::slice(x, std::move(start), std::move(stop), s);
 }
 
 // MLX does not export the flag that says so. But only in a shapeless trace does broadcast_arrays

@@ -1,18 +1,12 @@
-// Transposes, diagonals and masks. None records a size, so all survive shapeless compilation.
+// Diagonals and masks. None records a size, so all survive shapeless compilation.
 #pragma once
 
-#include "primitives/primitives.h"
+#include "graph/sums.h"
 
 namespace mlx_cholesky {
 
-// Views, which copy nothing. The diagonal is a column.
-mx::array transposed(const mx::array& x, mx::Stream s);
-Operand transposed(const Operand& x, mx::Stream s);
+// A view of the diagonal, as a column.
 mx::array diagonal(const mx::array& x, mx::Stream s);
-
-// The rows and the columns [first, last). Unlike the rest, this view records its sizes.
-mx::array part(const mx::array& x, std::pair<int, int> rows, std::pair<int, int> columns,
-               mx::Stream s);
 
 // One column that numbers the rows of `x`, from zero.
 mx::array row_numbers(const mx::array& x, mx::Stream s);

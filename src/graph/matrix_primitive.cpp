@@ -1,4 +1,4 @@
-#include "primitives/matrix_primitive.h"
+#include "graph/matrix_primitive.h"
 
 #include <algorithm>
 

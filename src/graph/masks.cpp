@@ -1,13 +1,7 @@
-#include "primitives/masks.h"
+#include "graph/masks.h"
 
-#include <memory>
-#include <vector>
-
+#include "graph/base_primitive.h"
 #include "mlx/allocator.h"
-#include "mlx/ops.h"
-#include "primitives/base_primitive.h"
-#include "primitives/shapes.h"
-#include "primitives/sums.h"
 
 namespace mlx_cholesky {
 namespace {
@@ -129,28 +123,11 @@ mx::array square_mask(Elementwise compare, const mx::array& x, mx::Stream s) {
 
 }  // namespace
 
-mx::array transposed(const mx::array& x, mx::Stream s) {
-  return mx::swapaxes(x, -1, -2, s);
-}
-
-Operand transposed(const Operand& x, mx::Stream s) {
-  const Triangle opposite = x.triangle == Triangle::kLower ? Triangle::kUpper : Triangle::kLower;
-  return {transposed(x.values, s), x.triangle == Triangle::kFull ? Triangle::kFull : opposite};
-}
-
 mx::array diagonal(const mx::array& x, mx::Stream s) {
   return make_node(std::make_shared<Diagonal>(s), {x}, x.dtype());
 }
 
-// Where the size may be recorded, the numbers need not wait for `x`, nor hold on to its buffer.
-mx::array part(const mx::array& x, std::pair<int, int> rows, std::pair<int, int> columns,
-               mx::Stream s) {
-  mx::Shape start(x.ndim(), 0), stop = x.shape();
-  std::tie(start.end()[-2], stop.end()[-2]) = rows;
-  std::tie(start.end()[-1], stop.end()[-1]) = columns;
-  return mx::slice(x, std::move(start), std::move(stop), s);
-}
-
+// Only a shapeless trace needs `x` as an input, which makes the numbers wait for its evaluation.
 mx::array row_numbers(const mx::array& x, mx::Stream s) {
   if (!is_shapeless(x, s)) return mx::expand_dims(mx::arange(x.shape(-2), s), 1, s);
   return {{x.shape(-2), 1}, mx::int32, std::make_shared<RowNumbers>(s), {mx::stop_gradient(x, s)}};

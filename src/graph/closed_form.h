@@ -1,10 +1,7 @@
 // Derivatives in closed form, for a value that other primitives compute.
 #pragma once
 
-#include <memory>
-
-#include "mlx/ops.h"
-#include "primitives/base_primitive.h"
+#include "graph/base_primitive.h"
 
 namespace mlx_cholesky {
 

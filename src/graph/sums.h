@@ -2,8 +2,7 @@
 // millions of terms, and in a shapeless trace neither they nor their derivatives record a size.
 #pragma once
 
-#include "mlx/utils.h"
-#include "primitives/primitives.h"
+#include "graph/shapes.h"
 
 namespace mlx_cholesky {
 
@@ -27,9 +26,5 @@ mx::array spread(const mx::array& x, const mx::array& other, mx::Stream s);
 // kernel would broadcast an axis of length zero against one of length one, and get one.
 using Elementwise = mx::array (*)(const mx::array&, const mx::array&, mx::StreamOrDevice);
 mx::array combine(Elementwise op, const mx::array& a, const mx::array& b, mx::Stream s);
-
-// `gradient` itself, refused whenever `primal` broadcasts to `result` along other axes than now.
-mx::array checked_like(const mx::array& gradient, const mx::array& primal, const mx::array& result,
-                       mx::Stream s);
 
 }  // namespace mlx_cholesky
