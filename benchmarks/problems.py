@@ -165,6 +165,8 @@ class Update(Factor):
         self.sign = -1 if case.operation == "downdate" else 1
         # V V^T is about as large as L L^T, or else small enough to take off it.
         self.second_bound = case.n**-0.25 if self.sign > 0 else max(case.n, case.columns) ** -0.5
+        if case.operation == "large_update":
+            self.second_bound = 3**0.5  # a variance of one
 
     @cached_property
     def crossings(self) -> Floats:
@@ -381,6 +383,7 @@ PROBLEMS: dict[str, type[Problem]] = {
     "cholesky_jitter": Factor,
     "cholesky_logdet": Logdet,
     "cholesky_update": Update,
+    "large_update": Update,
     "downdate": Update,
     "cholesky_append": Append,
     "triangularize": Triangularize,

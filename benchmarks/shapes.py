@@ -20,10 +20,10 @@ SUITES = {
     "around": """4096 cholesky_jitter:4096 16384x64 cholesky_jitter:16384x64
         gaussian_logpdf:4096x50 gaussian_logpdf:8192 cholesky_logdet:4096x50 cholesky_update:4096/1
         downdate:4096/1 cholesky_append:4096/1 cholesky_delete:4096 8192 cholesky_update:8192/64
-        cholesky_update:8192/256 triangularize:100000x6/10
+        cholesky_update:8192/256 large_update:8192/16 large_update:8192/64 triangularize:100000x6/10
         pivoted_cholesky:16384/256 pivoted_cholesky:2048/2048 solve_triangular:8/4000000
         solve_gradient:8/4000000""",
-    # Either side of each size at which one kernel hands over to another.
+    # Either side of some of the sizes at which one kernel hands over to another.
     "cliffs": """solve_triangular:8192/1 solve_triangular:8192/4 solve_triangular:8192/5
         solve_triangular:8192/32 solve_triangular:8192/33 20000x32 20000x33 20000x64 20000x65
         solve_triangular:20000x32/1 solve_triangular:20000x33/1 pivoted_cholesky:512x64/64
@@ -45,6 +45,8 @@ PAIRS = [
         ("downdate:4096/1", "4096"),
         ("cholesky_update:8192/64", "8192"),
         ("cholesky_update:8192/256", "8192"),
+        ("large_update:8192/16", "8192"),
+        ("large_update:8192/64", "8192"),
         ("cholesky_append:4096/1", "4096"),
         ("cholesky_delete:4096", "4096"),
         ("pivoted_cholesky:512x65/65", "pivoted_cholesky:512x64/64"),

@@ -24,6 +24,22 @@ jobs:
           python-version: "3.12"
       - run: .ci/run
 
+  # It compiles and links the CUDA backend, and runs none of it.
+  cuda:
+    runs-on: ubuntu-24.04
+    container: nvidia/cuda:13.0.1-devel-ubuntu24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+      - run: |
+          apt-get update -qq
+          apt-get install -qq --no-install-recommends python3-dev python3-venv
+          python3 -m venv /opt/venv
+          /opt/venv/bin/pip install "mlx[cuda13]==0.32.5"
+          /opt/venv/bin/pip install --verbose . -Ccmake.define.MLX_CHOLESKY_WERROR=ON
+        env:
+          CUDAARCHS: 80-real;90-real
+
   install:
     strategy:
       fail-fast: false

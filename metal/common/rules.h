@@ -18,11 +18,16 @@ constexpr bool is_noise(T root, T entry, T epsilon) {
   return root * root <= epsilon * entry;
 }
 
-// A pivoted factor fails if a remainder on the diagonal ends up below minus this. `largest` is the
-// matrix's largest diagonal entry.
+// A pivoted factor fails if a row's remainder on the diagonal is negative by more than both this,
+// which comes from the matrix's largest diagonal entry, and a share of the row's own `entry`.
 template <typename T>
-constexpr T indefinite_noise(T largest, T tolerance) {
-  return largest / 16 > tolerance ? largest / 16 : tolerance;
+constexpr T indefinite_limit(T largest, T tolerance) {
+  return largest / 1024 > tolerance ? largest / 1024 : tolerance;
+}
+
+template <typename T>
+constexpr bool is_indefinite(T remainder, T entry, T limit) {
+  return -remainder > limit && -remainder > entry / 16;
 }
 
 // What try number `index` adds to the diagonal: 0, jitter, 10 jitter, and so on. The power of ten

@@ -4,17 +4,20 @@
 //
 // Budget: 0 KB of threadgroup memory.
 
-#include "common/window.h"
+#include "density/overflow.h"
 
 namespace chol {
 
 struct ColumnSquaresArguments {
   Batch batch;
   View z;
+  View x;
+  View mean;
   View squares;  // one row
 };
 
-METAL_FUNC void column_squares(const device float* z_in, device float* out,
+METAL_FUNC void column_squares(const device float* z_in, const device float* x,
+                               const device float* mean, device float* out,
                                const constant ColumnSquaresArguments& p, uint3 group, int index) {
   const long matrix = batch_index(p.batch, group);
   if (matrix >= p.batch.count) return;
@@ -30,7 +33,9 @@ METAL_FUNC void column_squares(const device float* z_in, device float* out,
     for (int i = 0; i < kBlock; ++i) sum = fma(values[i], values[i], sum);
     total += sum;
   }
-  put(out, line_of(open_window(out, p.batch, p.squares, matrix), 0), col, total);
+  put(out, line_of(open_window(out, p.batch, p.squares, matrix), 0), col,
+      distance_of(total, open_window(x, p.batch, p.x, matrix),
+                  open_window(mean, p.batch, p.mean, matrix), col));
 }
 
 }  // namespace chol

@@ -4,6 +4,7 @@
 //
 // Budget: 14 KB of threadgroup memory.
 
+#include "density/overflow.h"
 #include "solve/columns.h"
 
 namespace chol {
@@ -54,7 +55,8 @@ METAL_FUNC void distances(const device float* l, const device float* x, const de
     }
   }
   put(out, line_of(open_window(out, p.batch, p.squares, matrix), 0), left + lane,
-      (sums[0] + sums[1]) + (sums[2] + sums[3]));
+      distance_of((sums[0] + sums[1]) + (sums[2] + sums[3]), open_window(x, p.batch, p.x, matrix),
+                  open_window(mean, p.batch, p.mean, matrix), left + lane));
 }
 
 }  // namespace chol

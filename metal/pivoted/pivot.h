@@ -29,7 +29,7 @@ METAL_FUNC float symmetric_entry(Window a, int row, int col) {
 }
 
 // What the remaining diagonal offers over some rows. A non-finite entry of A reaches that diagonal,
-// and there counts as the largest, +infinity.
+// and there counts as the largest, +infinity. So does a remainder that shows A to be indefinite.
 struct Candidate {
   float largest;  // of the remainders that exceed their tolerance, or zero
   int row;        // the first that has it
@@ -43,10 +43,13 @@ METAL_FUNC Candidate no_candidate() {
 }
 
 // A negative `tolerance` stands for each row's own slack.
-METAL_FUNC Candidate candidate_of(Diagonal diagonal, int row, float tolerance, int order) {
+METAL_FUNC Candidate candidate_of(Diagonal diagonal, int row, float tolerance, float limit,
+                                  int order) {
   if (is_taken(diagonal)) return Candidate{0.0f, row, 0.0f};
   const float remainder = diagonal.entry - diagonal.squares;
-  if (!isfinite(remainder)) return Candidate{INFINITY, row, 0.0f};
+  if (!isfinite(remainder) || is_indefinite(remainder, diagonal.entry, limit)) {
+    return Candidate{INFINITY, row, 0.0f};
+  }
   const float slack = pivot_slack(order, kEpsilon) * precise::max(diagonal.entry, 0.0f);
   return Candidate{remainder > (tolerance < 0.0f ? slack : tolerance) ? remainder : 0.0f, row,
                    -remainder > slack ? -remainder : 0.0f};
@@ -109,15 +112,16 @@ METAL_FUNC bool is_pivot(Candidate best, float tolerance) {
          (tolerance >= 0.0f || best.largest > best.noise);
 }
 
-// The noise beyond which a matrix is indefinite, given its first candidate. It is NaN for a matrix
-// so small that flushed denormals would outweigh rounding errors.
+// indefinite_limit, from the first candidate, which is found without it. It is NaN if A's own
+// diagonal is already beyond it, or so small that flushed denormals would outweigh rounding errors.
 METAL_FUNC float noise_limit(Candidate first, float tolerance) {
   const bool is_tiny = is_pivot(first, tolerance) && first.largest < kLeastPivot;
-  return is_tiny ? NAN : indefinite_noise(first.largest, tolerance);
+  const float limit = indefinite_limit(first.largest, tolerance);
+  return is_tiny || first.noise > limit ? NAN : limit;
 }
 
 METAL_FUNC bool is_spoiled(Candidate last, float limit) {
-  return last.largest == INFINITY || !(last.noise <= limit);
+  return last.largest == INFINITY || isnan(limit);
 }
 
 // A free row's entry in the new column, from its entry in the pivot's column of A - F F^T.

@@ -95,7 +95,7 @@ METAL_FUNC void pivoted_column(const device float* a, device float* out, device 
   }
   if (simdgroup != 0) return;
   put_candidate(candidates, open_window(candidates, p.batch, p.next_candidates, matrix), block,
-                candidate_of(diagonal, row, p.tolerance, p.f.rows), limit, lane);
+                candidate_of(diagonal, row, p.tolerance, limit, p.f.rows), limit, lane);
 }
 
 }  // namespace chol

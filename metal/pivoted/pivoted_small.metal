@@ -95,12 +95,12 @@ METAL_FUNC void pivoted_small(const device float* a_buffer, device float* out, d
   Diagonal diagonal = diagonal_of(a, row);
   float mine[kHeld] = {};
   Candidate best = no_candidate();
-  float limit = 0.0f;
+  float limit = INFINITY;
   int rank = 0;
   int pivot = -1;  // of the column that has this row's number
   NO_UNROLL
   for (int column = 0; column <= p.f.cols; ++column) {
-    best = candidate_of(diagonal, row, p.tolerance, p.a.rows);
+    best = candidate_of(diagonal, row, p.tolerance, limit, p.a.rows);
     best = N > kLanes ? best_in_threadgroup<N / kLanes>(best, stage + kPivotedSmallThreads,
                                                         simdgroup, lane)
                       : best_across<(N < kLanes ? N : kLanes)>(best);

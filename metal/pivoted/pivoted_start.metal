@@ -35,7 +35,7 @@ METAL_FUNC void pivoted_start(const device float* a, device float* f, device int
   put(diagonals, kept, 0, diagonal.entry);
   put(diagonals, kept, 1, diagonal.squares);
   put_candidate(candidates, open_window(candidates, p.batch, p.candidates, matrix), block,
-                candidate_of(diagonal, row, p.tolerance, p.f.rows), 0.0f, lane);
+                candidate_of(diagonal, row, p.tolerance, INFINITY, p.f.rows), 0.0f, lane);
 }
 
 }  // namespace chol

@@ -86,12 +86,15 @@ METAL_FUNC void rotations(const device float* l_buffer, const device float* p_bu
   const bool is_trusted = is_update ? all <= kMostGrowth : 1.0f - all >= kLeastStart;
   const float t = is_trusted ? (is_update ? 1.0f : 1.0f - all) + earlier : NAN;
   const float next = t + entry * entry;
-  const float cosine = precise::sqrt(t / next);
+  const float root = precise::sqrt(t * next);
+  // The root of a float just under 1 always rounds down, which a long run of updates would add up.
+  // So a cosine near 1 comes from its distance to 1.
+  const float cosine = next < 2.0f * t ? 1.0f - entry * entry / (next + root) : root / next;
   const float diagonal = get(line_of(l, col), col);
   const float turn = diagonal < 0.0f ? -1.0f : 1.0f;
   const Window result = open_window(out, a.batch, a.rotations, matrix);
   *reinterpret_cast<device float4*>(out + result.offset + 4L * col) =
-      float4(entry, turn * cosine, turn * entry / precise::sqrt(t * next),
+      float4(entry, turn * cosine, turn * entry / root,
              turn * (is_update ? diagonal / cosine : diagonal * cosine));
 }
 

@@ -34,6 +34,7 @@ def gaussian_logpdf(
     mean: mx.array | float,
     cov: mx.array | None,
     factor: mx.array | None,
+    upper: bool,
     stream: StreamOrDevice,
 ) -> mx.array: ...
 def cholesky_delete(L: mx.array, index: int, upper: bool, stream: StreamOrDevice) -> mx.array: ...
@@ -50,14 +51,11 @@ def add_product(
 ) -> mx.array:
     """``s + sign * a @ b``, in the buffer of ``s`` if nothing else holds that."""
 
-def guarded_cholesky(a: mx.array, upper: bool, stream: StreamOrDevice) -> mx.array:
-    """The factor of a semi-definite matrix. An indefinite one raises on evaluation."""
+def cholesky_retry(
+    a: mx.array, L: mx.array, info: mx.array, upper: bool, work: StreamOrDevice, cpu: StreamOrDevice
+) -> tuple[mx.array, mx.array]:
+    """Overwrite `cholesky_ex`'s results, so that only a finite, indefinite matrix has an `info`."""
 
-def guarded_triangle(op: str, a: mx.array, stream: StreamOrDevice) -> mx.array:
-    """``a``, which raises on evaluation if it has a zero on its diagonal."""
-
-def load_lapack() -> None: ...
-def raise_guard_errors_as(type: type[Exception], /) -> None: ...
 def backend(stream: StreamOrDevice = None) -> Backend: ...
 
 # The GPU's plans. _tools/plans.py documents these.

@@ -11,6 +11,7 @@ import numpy as np
 
 from . import _build, _ext, linalg
 from .linalg import StreamOrDevice
+from .linalg._failures import evaluated, first_failure
 
 NAMES = ("cholesky", "cholesky_inv", "solve_triangular", "tri_inv")
 
@@ -25,7 +26,23 @@ class FactorizationError(np.linalg.LinAlgError, RuntimeError):
     """NumPy's exception for a matrix that fails, and MLX's."""
 
 
-_ext.raise_guard_errors_as(FactorizationError)
+def _failure(operation: str, fault: str) -> FactorizationError:
+    return FactorizationError(
+        f"[linalg::{operation}] {fault} To get NaN instead, pass check_errors=False to patch(), or "
+        "--no-check-errors to the runner."
+    )
+
+
+def _semidefinite_factor(a: mx.array, upper: bool, stream: StreamOrDevice) -> mx.array:
+    factor, info = linalg.cholesky_ex(a, upper, stream=stream)
+    if (pivots := evaluated(info)) is not None and not pivots.any():
+        return factor
+    factor, info = _ext.cholesky_retry(a, factor, info, upper, stream, mx.cpu)
+    if pivots is not None and (pivots := evaluated(info)) is not None and pivots.any():
+        matrix, pivot = first_failure(pivots)
+        fault = f"is not positive semi-definite: it fails at pivot {pivot}, counted from one."
+        raise _failure("cholesky", f"{matrix} {fault}")
+    return factor
 
 
 def _has_gpu() -> bool:
@@ -60,8 +77,7 @@ class _Replacements:
     ) -> mx.array:
         stream = self._place(stream, lambda: a.size * a.shape[-1] / 6, a)
         if self.check_errors is None:
-            _ext.load_lapack()  # the second try is on the CPU
-            return _ext.guarded_cholesky(a, upper, stream)
+            return _semidefinite_factor(a, upper, stream)
         if self.check_errors:
             return linalg.cholesky_ex(a, upper, check_errors=True, stream=stream)[0]
         return linalg.cholesky(a, upper, stream=stream)
@@ -70,20 +86,22 @@ class _Replacements:
         self, a: mx.array, upper: bool = False, *, stream: StreamOrDevice = None
     ) -> mx.array:
         stream = self._place(stream, lambda: a.size * a.shape[-1] / 3, a)
-        return linalg.cholesky_inv(self._guarded("cholesky_inv", a, stream), upper, stream=stream)
+        return self._checked(
+            "cholesky_inv", a, linalg.cholesky_inv(a, upper, stream=stream), stream
+        )
 
     def solve_triangular(
         self, a: mx.array, b: mx.array, *, upper: bool = False, stream: StreamOrDevice = None
     ) -> mx.array:
         stream = self._place(stream, lambda: _solve_work(a, b), a, b)
-        a = self._guarded("solve_triangular", a, stream)
-        return linalg.solve_triangular(a, b, upper=upper, stream=stream)
+        x = linalg.solve_triangular(a, b, upper=upper, stream=stream)
+        return self._checked("solve_triangular", a, x, stream)
 
     def tri_inv(
         self, a: mx.array, upper: bool = False, *, stream: StreamOrDevice = None
     ) -> mx.array:
         stream = self._place(stream, lambda: a.size * a.shape[-1] / 6, a)
-        return linalg.tri_inv(self._guarded("tri_inv", a, stream), upper, stream=stream)
+        return self._checked("tri_inv", a, linalg.tri_inv(a, upper, stream=stream), stream)
 
     def _place(
         self, stream: StreamOrDevice, work: Callable[[], float], *operands: mx.array
@@ -96,14 +114,16 @@ class _Replacements:
         moves = work() >= LEAST_GPU_WORK[_build.BACKEND] and linalg.backend(stream) == "cpu"
         return mx.gpu if moves else stream
 
-    def _guarded(self, operation: str, a: mx.array, stream: StreamOrDevice) -> mx.array:
+    def _checked(self, name: str, a: mx.array, result: mx.array, s: StreamOrDevice) -> mx.array:
         """MLX raises for a singular triangle, where our functions give non-finite values."""
-        if self.check_errors is False or not _is_matrices(a):
-            return a
-        a = _ext.guarded_triangle(operation, a, stream)
-        if self.check_errors:
-            mx.eval(a)
-        return a
+        if self.check_errors is False or a.size == 0:
+            return result
+        diagonal = evaluated(mx.diagonal(a, 0, -2, -1, stream=s), required=bool(self.check_errors))
+        if diagonal is None or diagonal.all():
+            return result
+        zeros = diagonal == 0
+        matrix, pivot = first_failure(zeros.any(-1) * (zeros.argmax(-1) + 1))
+        raise _failure(name, f"{matrix} is singular: pivot {pivot}, counted from one, is zero.")
 
 
 class Patch:
@@ -148,10 +168,11 @@ def patch(*, keep_stream: bool = False, check_errors: bool | None = None) -> Pat
         keep_stream: Run on the stream that the caller names. By default large float32 work goes to
             the GPU where there is one, since MLX makes its callers name the CPU.
         check_errors: By default, a semi-definite matrix gets a valid factor. An indefinite one, or
-            a triangle with a zero on its diagonal, raises on evaluation, with an exception that is
-            both a ``numpy.linalg.LinAlgError`` and a ``RuntimeError``. ``True`` raises at the call,
-            for any matrix that is not positive definite; ``mx.compile`` and ``mx.vmap`` do not
-            allow that. ``False`` gives NaN.
+            a triangle with a zero on its diagonal, raises at the call, with an exception that is
+            both a ``numpy.linalg.LinAlgError`` and a ``RuntimeError``. Under ``mx.compile`` and
+            ``mx.vmap``, where nothing can be evaluated, its result is not finite. ``True`` raises
+            for any matrix that is not positive definite, and refuses those two. ``False`` gives
+            NaN, and keeps the calls lazy.
 
     Example:
         >>> with patch():

@@ -5,7 +5,6 @@
 #include <nanobind/stl/tuple.h>
 
 #include "bindings/define.h"
-#include "cpu/guards.h"
 #include "cpu/lapack.h"
 #include "mlx/version.h"
 #include "ops/ops.h"
@@ -25,21 +24,6 @@ void* find_in_scipy(const char* module, const char* routine) {
   }
 }
 
-// MLX raises a stream's error as a std::runtime_error, from whichever of its functions evaluates.
-// The translator sees those too, since the two modules share a domain.
-void raise_guard_errors_as(nb::handle type) {
-  nb::register_exception_translator(
-      [](const std::exception_ptr& thrown, void* payload) {
-        try {
-          std::rethrow_exception(thrown);
-        } catch (const std::runtime_error& error) {
-          if (!std::string_view(error.what()).ends_with(cpu::kHowToGetNan)) throw;
-          PyErr_SetString(static_cast<PyObject*>(payload), error.what());
-        }
-      },
-      type.inc_ref().ptr());
-}
-
 }  // namespace
 
 mx::Stream prepare(const mx::StreamOrDevice& stream) {
@@ -52,10 +36,7 @@ void define(nb::module_& m) {
   m.attr("built_against") = nb::make_tuple(MLX_VERSION_MAJOR, MLX_VERSION_MINOR, MLX_VERSION_PATCH);
 
   def<cholesky>(m, "cholesky", "a"_a, "upper"_a);
-  def<guarded_cholesky>(m, "guarded_cholesky", "a"_a, "upper"_a);
-  def<guarded_triangle>(m, "guarded_triangle", "op"_a, "a"_a);
-  m.def("load_lapack", [] { cpu::load_lapack(find_in_scipy); });
-  m.def("raise_guard_errors_as", &raise_guard_errors_as);
+  def<cholesky_retry>(m, "cholesky_retry", "a"_a, "L"_a, "info"_a, "upper"_a, "work"_a.none());
   def<cholesky_ex>(m, "cholesky_ex", "a"_a, "upper"_a);
   def<cholesky_jitter>(m, "cholesky_jitter", "a"_a, "upper"_a, "jitter"_a, "max_tries"_a);
   def<pivoted_cholesky>(m, "pivoted_cholesky", "a"_a, "max_rank"_a.none(), "tol"_a.none());
@@ -67,7 +48,8 @@ void define(nb::module_& m) {
   def<tri_inv>(m, "tri_inv", "a"_a, "upper"_a);
   def<cholesky_inv>(m, "cholesky_inv", "a"_a, "upper"_a);
   def<cholesky_logdet>(m, "cholesky_logdet", "L"_a);
-  def<gaussian_logpdf>(m, "gaussian_logpdf", "x"_a, "mean"_a, "cov"_a.none(), "factor"_a.none());
+  def<gaussian_logpdf>(m, "gaussian_logpdf", "x"_a, "mean"_a, "cov"_a.none(), "factor"_a.none(),
+                       "upper"_a);
   def<cholesky_delete>(m, "cholesky_delete", "L"_a, "index"_a, "upper"_a);
   def<solve_spd>(m, "solve_spd", "a"_a, "b"_a, "upper"_a);
   def<inv_spd>(m, "inv_spd", "a"_a, "upper"_a);

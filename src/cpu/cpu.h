@@ -13,6 +13,10 @@ namespace mx = mlx::core;
 void factor(const mx::array& a, const mx::array& corner, int64_t order, mx::array& l,
             mx::array* info, mx::Stream stream);
 
+// Changes what `factor` gave, in place, with `info` as (..., 1, 1). A semi-definite matrix gets a
+// valid factor. `info` becomes minus the failed pivot of a finite, indefinite one, and otherwise 0.
+void retry_factor(const mx::array& a, mx::array& l, mx::array& info, mx::Stream stream);
+
 // Factors A + added I. Try t adds jitter 10^(t - 1), for t from 1 to `tries`, after a try with
 // none. `jitter` is (..., 1, 1) and broadcasts over the batch. `added` has the batch's shape.
 void factor_with_jitter(const mx::array& a, const mx::array& jitter, int tries, mx::array& l,
@@ -38,6 +42,14 @@ void update(const mx::array* l, const mx::array& v, bool downdate, mx::array& ou
 
 void border(const mx::array& l11, const mx::array& l21, const mx::array& l22, mx::array& l,
             mx::Stream stream);
+
+void log_determinant(const mx::array& l, mx::array& value, mx::Stream stream);
+
+void log_density(const mx::array& diagonal, const mx::array& z, const mx::array& deviation,
+                 mx::array& value, mx::Stream stream);
+
+void density_gradient(const mx::array& l, const mx::array& alpha, const mx::array& weight,
+                      mx::array& g, mx::Stream stream);
 
 void distances(const mx::array& l, const mx::array& x, const mx::array& mean, mx::array& squares,
                mx::Stream stream);

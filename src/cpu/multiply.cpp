@@ -54,6 +54,18 @@ struct Products {
   }
 };
 
+// C^T = S^T + sign B^T A^T, for a full C.
+template <typename T>
+Products<T> transposed(const Products<T>& p) {
+  const auto [a, b, c] = p.triangles;
+  return {p.ss ? std::optional(p.ss->transposed()) : std::nullopt,
+          p.sign,
+          p.bs.transposed(),
+          p.as.transposed(),
+          p.cs.transposed(),
+          {transposed_triangle(b), transposed_triangle(a), c}};
+}
+
 // Gives out the matrices of a stack as multiply_triangles takes them.
 template <typename T>
 class TiledOperand {
@@ -98,6 +110,62 @@ class ShortSums {
   TiledOperand<T> as_;
   TiledOperand<T> bs_;
 };
+
+// Short products that share B, a fold of them at a time. Their rows are stacked, so that BLAS reads
+// B once for them all. C is full, and may be the transpose of a result.
+template <typename T>
+class Folds {
+ public:
+  Folds(const Products<T>& products, Scratch& scratch)
+      : p_(products),
+        bs_(p_.bs, p_.triangles.b, scratch),
+        a_(scratch.matrix<T>(length(p_) * p_.cs[0].rows, p_.bs[0].rows)),
+        c_(scratch.matrix<T>(a_.rows, p_.bs[0].columns)) {}
+
+  static int64_t length(const Products<T>& p) {
+    return std::min(2 * kTile / p.cs[0].rows, p.bs.repeats());
+  }
+
+  void operator()(const Team& team, int64_t fold) {
+    const int64_t run = p_.bs.repeats(), folds = ceil_div(run, length(p_)), rows = p_.cs[0].rows;
+    const int64_t offset = fold % folds * length(p_), first = fold / folds * run + offset;
+    const int64_t count = std::min(length(p_), run - offset);
+    for (int64_t i = 0; i < count; ++i)
+      copy(p_.as[first + i], a_.block(i * rows, 0, rows, a_.columns));
+    multiply_triangles(p_.sign, Operand<T>{a_.block(0, 0, count * rows, a_.columns)},
+                       bs_.get(team, first), T{0}, c_.block(0, 0, count * rows, c_.columns),
+                       Triangle::kFull);
+    for (int64_t i = 0; i < count; ++i) {
+      const Matrix<T> c = p_.cs[first + i], s = p_.ss ? (*p_.ss)[first + i] : c;
+      for (int64_t r = 0; r < rows; ++r) {
+        for (int64_t j = 0; j < c.columns; ++j)
+          c(r, j) = c_(i * rows + r, j) + (p_.ss ? s(r, j) : 0);
+      }
+    }
+  }
+
+ private:
+  Products<T> p_;
+  TiledOperand<T> bs_;
+  Matrix<T> a_, c_;
+};
+
+// Returns whether the products suit Folds, and if so queues them.
+template <typename T>
+bool queue_folds(const Products<T>& p, mx::Stream stream) {
+  const int64_t rows = p.cs[0].rows, columns = p.cs[0].columns, depth = p.as[0].columns;
+  const bool is_small = std::max(columns, depth) <= lanes::kMaxProductSide || depth == 0;
+  if (p.triangles.a != Triangle::kFull || p.triangles.c != Triangle::kFull || is_small ||
+      p.bs.repeats() < 4 || rows >= std::min(columns, kTile / 8) ||
+      has_long_sums<T>(rows, columns, depth)) {
+    return false;
+  }
+  const int64_t run = p.bs.repeats(), length = Folds<T>::length(p);
+  queue_batch(stream, p.cs.size() / run * ceil_div(run, length),
+              1.0 * length * rows * columns * depth,
+              [&](Scratch& scratch) { return Folds<T>(p, scratch); });
+  return true;
+}
 
 // The terms of a tile of C are cut into segments. A thread adds up a segment in double precision,
 // converting a few terms at a time, and the segments are then added in order.
@@ -200,18 +268,29 @@ void queue_products(const Products<T>& p, mx::Stream stream) {
   }
 }
 
+void queue(const mx::array* s, int sign, const mx::array& a, const mx::array& b, mx::array& c,
+           Triangles triangles, mx::Stream stream) {
+  if (c.size() == 0) return;
+  with_element_type(c, [&]<typename T>(T) {
+    const auto sharing = [&](const mx::array* shared) {
+      return Products<T>{s ? std::optional(Stack<T>(*s, c, shared)) : std::nullopt,
+                         T(sign),
+                         {a, c, shared},
+                         {b, c, shared},
+                         {c, c, shared},
+                         triangles};
+    };
+    if (queue_folds(sharing(&b), stream) || queue_folds(transposed(sharing(&a)), stream)) return;
+    queue_products(sharing(nullptr), stream);
+  });
+}
+
 }  // namespace
 
 void multiply(const mx::array& a, Triangle a_triangle, const mx::array& b, Triangle b_triangle,
               mx::array& c, Triangle c_triangle, mx::Stream stream) {
   allocate(c);
-  if (c.size() == 0) return;
-  with_element_type(c, [&]<typename T>(T) {
-    queue_products(
-        Products<T>{
-            std::nullopt, 1, {a, c}, {b, c}, Stack<T>(c), {a_triangle, b_triangle, c_triangle}},
-        stream);
-  });
+  queue(nullptr, 1, a, b, c, {a_triangle, b_triangle, c_triangle}, stream);
 }
 
 void add_product(const mx::array& s, int sign, const mx::array& a, Triangle a_triangle,
@@ -220,16 +299,7 @@ void add_product(const mx::array& s, int sign, const mx::array& a, Triangle a_tr
   const bool in_place =
       c.size() > 0 && s.is_donatable() && s.flags().row_contiguous && s.shape() == c.shape();
   in_place ? c.copy_shared_buffer(s) : allocate(c);
-  if (c.size() == 0) return;
-  with_element_type(c, [&]<typename T>(T) {
-    queue_products(Products<T>{Stack<T>(s, c),
-                               T(sign),
-                               {a, c},
-                               {b, c},
-                               Stack<T>(c),
-                               {a_triangle, b_triangle, c_triangle}},
-                   stream);
-  });
+  queue(&s, sign, a, b, c, {a_triangle, b_triangle, c_triangle}, stream);
 }
 
 }  // namespace mlx_cholesky::cpu

@@ -118,7 +118,7 @@ class Pivoter {
   int64_t factor(const Team& team, const Matrix<T>& a, const Matrix<T>& f, int32_t* pivots) {
     if (!start(a)) return kFailed;
     Candidate best = candidate();
-    const double most_noise = chol::indefinite_noise<double>(best.largest, tol_ * scale_);
+    const double limit = chol::indefinite_limit<double>(best.largest, tol_ * scale_);
     for_each_band(team, f, [&](int64_t top, int64_t height) {
       std::fill_n(&f(top, 0), height * limit_, T{0});
     });
@@ -136,7 +136,11 @@ class Pivoter {
       best = candidate();
     }
     store_panel(team, f, rank);
-    return best.noise > most_noise ? kFailed : rank;
+    for (int64_t i = 0; i < size_; ++i) {
+      if (chol::is_indefinite<double>(diagonal_[i] - squares_[i], diagonal_[i], limit))
+        return kFailed;
+    }
+    return rank;
   }
 
   // Returns whether the diagonal is finite.

@@ -11,6 +11,14 @@
 
 namespace mlx_cholesky::cpu {
 
+// An array for a result that only this primitive's tasks read. Its memory lasts until they have
+// run.
+inline mx::array temporary(mx::Shape shape, mx::Dtype dtype, mx::Stream stream) {
+  mx::array x(std::move(shape), dtype, nullptr, {});
+  mx::cpu::get_command_encoder(stream).add_temporary(x);
+  return x;
+}
+
 // Hands out memory that lasts until the primitive's tasks have run.
 class Scratch {
  public:
@@ -22,10 +30,9 @@ class Scratch {
     if (std::max(rows, columns) > std::numeric_limits<int>::max()) {
       throw std::runtime_error("[mlx_cholesky] Unable to allocate scratch memory.");
     }
-    mx::array room({static_cast<int>(rows), static_cast<int>(columns), sizeof(T)}, mx::uint8,
-                   nullptr, {});
+    mx::array room = temporary({static_cast<int>(rows), static_cast<int>(columns), sizeof(T)},
+                               mx::uint8, stream_);
     allocate(room);
-    mx::cpu::get_command_encoder(stream_).add_temporary(room);
     bytes_ += room.nbytes();
     return Matrix<T>::packed(room.data<T>(), rows, columns);
   }

@@ -18,27 +18,39 @@ void with_element_type(const mx::array& x, F f) {
   x.dtype() == mx::float64 ? f(double{}) : f(float{});
 }
 
-// The matrices of an array, numbered like those of the result that it is broadcast to.
+// The matrices of an array, numbered like those of the result that it is broadcast to. With
+// `shared`, the axes along which that array does not vary count as the innermost.
 template <typename T>
 class Stack {
  public:
-  Stack(const mx::array& x, const mx::array& result)
+  Stack(const mx::array& x, const mx::array& result, const mx::array* shared = nullptr)
       : first_{x.size() == 0 ? nullptr : const_cast<T*>(x.data<T>()), x.shape(-2), x.shape(-1),
                x.strides(-2), x.strides(-1)} {
-    for (int axis = -3; axis >= -static_cast<int>(result.ndim()); --axis) {
-      if (result.shape(axis) == 1) continue;
-      const bool varies = x.size() > 0 && -axis <= static_cast<int>(x.ndim()) && x.shape(axis) != 1;
-      const int64_t stride = varies ? x.strides(axis) : 0;
-      if (lengths_.empty() || stride != strides_.back() * lengths_.back()) {
-        lengths_.push_back(1);
-        strides_.push_back(stride);
+    const auto stride_of = [](const mx::array& y, int axis) -> int64_t {
+      const bool varies = y.size() > 0 && -axis <= static_cast<int>(y.ndim()) && y.shape(axis) != 1;
+      return varies ? y.strides(axis) : 0;
+    };
+    for (const bool is_outer : {false, true}) {
+      for (int axis = -3; axis >= -static_cast<int>(result.ndim()); --axis) {
+        if (result.shape(axis) == 1 || is_outer != (shared && stride_of(*shared, axis))) continue;
+        const int64_t stride = stride_of(x, axis);
+        if (lengths_.empty() || stride != strides_.back() * lengths_.back()) {
+          lengths_.push_back(1);
+          strides_.push_back(stride);
+        }
+        lengths_.back() *= result.shape(axis);
+        size_ *= result.shape(axis);
       }
-      lengths_.back() *= result.shape(axis);
-      size_ *= result.shape(axis);
     }
   }
 
   explicit Stack(const mx::array& result) : Stack(result, result) {}
+
+  Stack transposed() const {
+    Stack other = *this;
+    other.first_ = first_.transposed();
+    return other;
+  }
 
   int64_t size() const { return size_; }
 

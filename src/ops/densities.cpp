@@ -25,7 +25,7 @@ mx::array logdet_spd(const mx::array& a, bool upper, mx::Stream s) {
 
 mx::array gaussian_logpdf(const mx::array& x, const ArrayOrNumber& mean,
                           const std::optional<mx::array>& cov,
-                          const std::optional<mx::array>& factor, mx::Stream s) {
+                          const std::optional<mx::array>& factor, bool upper, mx::Stream s) {
   constexpr std::string_view op = "gaussian_logpdf";
   if (cov.has_value() == factor.has_value()) refuse(op, "Pass either cov or factor, and not both.");
   const mx::array& matrix = cov ? *cov : *factor;
@@ -49,7 +49,8 @@ mx::array gaussian_logpdf(const mx::array& x, const ArrayOrNumber& mean,
                common_batch(op, "x and mean", batch_shape(points), batch_shape(means)),
                batch_shape(matrix));
   const auto density = cov ? log_density : log_density_from_factor;
-  return as_entries(density(points, means, mx::astype(matrix, dtype, s), s), s);
+  const auto lower = transposed_if(upper, mx::astype(matrix, dtype, s), s);
+  return as_entries(density(points, means, lower, s), s);
 }
 
 }  // namespace mlx_cholesky

@@ -31,9 +31,14 @@ mx::array cholesky(const mx::array& a, bool upper, mx::Stream s) {
   return transposed_if(upper, factor(transposed_if(upper, a, s), /*with_info=*/false, s)[0], s);
 }
 
-mx::array guarded_cholesky(const mx::array& a, bool upper, mx::Stream s) {
-  check_matrix("cholesky", kSubject, a, s);
-  return transposed_if(upper, guarded_factor(transposed_if(upper, a, s), s), s);
+std::pair<mx::array, mx::array> cholesky_retry(const mx::array& a, const mx::array& l,
+                                               const mx::array& info, bool upper,
+                                               mx::StreamOrDevice work, mx::Stream cpu) {
+  const Arrays outputs = retry_factor(
+      {transposed_if(upper, a, cpu), transposed_if(upper, l, cpu), as_matrices(info, cpu)},
+      mx::to_stream(work), cpu);
+  return {transposed_if(upper, outputs[0], cpu),
+          mx::negative(as_entries(mx::stop_gradient(outputs[1], cpu), cpu), cpu)};
 }
 
 std::pair<mx::array, mx::array> cholesky_ex(const mx::array& a, bool upper, mx::Stream s) {

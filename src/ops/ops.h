@@ -19,7 +19,9 @@ using ArrayOrNumber = std::variant<mx::array, double>;
 // ops/factors.cpp
 
 mx::array cholesky(const mx::array& a, bool upper, mx::Stream s);
-mx::array guarded_cholesky(const mx::array& a, bool upper, mx::Stream s);  // the patch's
+std::pair<mx::array, mx::array> cholesky_retry(const mx::array& a, const mx::array& l,
+                                               const mx::array& info, bool upper,
+                                               mx::StreamOrDevice work, mx::Stream cpu);
 std::pair<mx::array, mx::array> cholesky_ex(const mx::array& a, bool upper, mx::Stream s);
 std::pair<mx::array, mx::array> cholesky_jitter(const mx::array& a, bool upper,
                                                 const ArrayOrNumber& jitter, int64_t max_tries,
@@ -55,7 +57,7 @@ mx::array cholesky_logdet(const mx::array& l, mx::Stream s);
 mx::array logdet_spd(const mx::array& a, bool upper, mx::Stream s);
 mx::array gaussian_logpdf(const mx::array& x, const ArrayOrNumber& mean,
                           const std::optional<mx::array>& cov,
-                          const std::optional<mx::array>& factor, mx::Stream s);
+                          const std::optional<mx::array>& factor, bool upper, mx::Stream s);
 
 // ops/products.cpp
 

@@ -1,8 +1,6 @@
 // The normal log-density. Its value is composed of other primitives, and its derivatives are in
 // closed form.
-#include <cmath>
-#include <limits>
-#include <numbers>
+#include <algorithm>
 
 #include "graph/closed_form.h"
 #include "graph/masks.h"
@@ -15,25 +13,29 @@ namespace {
 // With fewer points for a covariance, most of a simdgroup would have none.
 constexpr int kManyPoints = 32;
 
-// The longest batch axis along which vectors of this shape share a matrix, or else their last axis,
-// which has length one.
-int shared_axis(const mx::array& matrix, const mx::Shape& vectors, mx::Stream s) {
-  const int own_axes = static_cast<int>(matrix.ndim());
+// The batch axes along which vectors of this shape share a matrix, from the outermost.
+std::vector<int> shared_axes(const mx::array& matrix, const mx::Shape& vectors, mx::Stream s) {
   const bool may_grow = is_shapeless(matrix, s);
-  int best = -1;
-  for (int axis = -3; axis >= -static_cast<int>(vectors.size()); --axis) {
-    const bool is_shared = -axis > own_axes || (matrix.shape(axis) == 1 && !may_grow);
-    if (is_shared && vectors.end()[axis] > vectors.end()[best]) best = axis;
+  std::vector<int> axes;
+  for (int axis = -static_cast<int>(vectors.size()); axis < -2; ++axis) {
+    const bool is_shared = -axis > rank(matrix) || (matrix.shape(axis) == 1 && !may_grow);
+    if (is_shared && vectors.end()[axis] > 1) axes.push_back(axis);
   }
-  return best;
+  return axes;
 }
 
-// f(vectors), where f applies `matrix` from the left. That axis becomes f's columns, so that the
-// matrix is read once for all of them.
+int longest(const std::vector<int>& axes, const mx::Shape& shape) {
+  return std::ranges::max(axes, {}, [&](int axis) { return shape.end()[axis]; });
+}
+
+// f(vectors), where f applies `matrix` from the left. The longest shared axis becomes f's columns,
+// so that the matrix is read once for all of them.
 template <typename F>
 mx::array by_columns(const mx::array& matrix, const mx::array& vectors, F f, mx::Stream s) {
-  const int axis = shared_axis(matrix, vectors.shape(), s);
-  return axis == -1 ? f(vectors) : mx::swapaxes(f(mx::swapaxes(vectors, axis, -1, s)), axis, -1, s);
+  const std::vector<int> axes = shared_axes(matrix, vectors.shape(), s);
+  if (axes.empty()) return f(vectors);
+  const int axis = longest(axes, vectors.shape());
+  return mx::swapaxes(f(mx::swapaxes(vectors, axis, -1, s)), axis, -1, s);
 }
 
 mx::array solve_vectors(const Operand& a, const mx::array& vectors, mx::Stream s) {
@@ -142,6 +144,10 @@ class DensityValue : public ConstantPrimitive {
   }
 
  private:
+  void eval_lapack(const Arrays& inputs, Arrays& outputs) override {
+    cpu::log_density(inputs[0], inputs[1], inputs[2], outputs[0], stream());
+  }
+
   Shapes result_shapes(const Arrays& inputs) const override { return {stack_shape(inputs, 1, 1)}; }
 
   Arrays apply(const Arrays& inputs) const override {
@@ -149,42 +155,49 @@ class DensityValue : public ConstantPrimitive {
   }
 };
 
+// Each point's squared distance. The columns come from the longest of the shared `axes`, and from
+// the others along which the same ones of x and the mean vary, since merging those repeats neither.
+mx::array distances_along(std::vector<int> axes, mx::array x, mx::array mean, const mx::array& l,
+                          mx::Stream s) {
+  const mx::Shape points = mx::broadcast_shapes(x.shape(), mean.shape());
+  for (mx::array* y : {&x, &mean}) *y = with_axes(*y, 0, points.size() - y->ndim(), s);
+  const auto varying = [&](int axis) { return std::pair(x.shape(axis) > 1, mean.shape(axis) > 1); };
+  std::erase_if(axes, [&, best = longest(axes, points)](int axis) {
+    return axis != best && (varying(axis) != varying(best) || is_shapeless(l, s));
+  });
+  const auto as_columns = [&](mx::array y) {
+    y = mx::swapaxes(y, axes[0], -1, s);
+    for (size_t i = 1; i < axes.size(); ++i) {
+      y = mx::flatten(mx::swapaxes(mx::expand_dims(y, -1, s), axes[i] - 1, -1, s), -2, -1, s);
+    }
+    return y;
+  };
+  auto squares = squared_distances(l, as_columns(x), as_columns(mean), s);
+  for (size_t i = axes.size() - 1; i > 0; --i) {
+    const auto split = mx::unflatten(squares, -1, {-1, points.end()[axes[i]]}, s);
+    squares = mx::squeeze(mx::swapaxes(split, axes[i] - 1, -1, s), -1, s);
+  }
+  return mx::swapaxes(squares, axes[0], -1, s);
+}
+
 // The inputs of LogDensity, given `pivots`, the column of |L_ii|.
-//
-// Once an entry of z has overflowed, substitution turns later ones into NaN. They stand for
-// infinity, unless the point itself has a NaN.
 Arrays with_value(const mx::array& x, const mx::array& mean, const mx::array& matrix,
                   const mx::array& l, const mx::array& pivots, mx::Stream s) {
-  const mx::array infinity(std::numeric_limits<double>::infinity(), l.dtype());
-  const auto constants = [&] {
-    const mx::array constant(-0.5 * std::log(2 * std::numbers::pi), l.dtype());
-    return mx::subtract(constant, mx::log(pivots, s), s);
-  };
-  const auto halved = [&](const mx::array& squares, const mx::array& sizes) {
-    const auto beyond = spread(mx::add(sizes, infinity, s), squares, s);
-    return mx::where(mx::isnan(squares, s), beyond, scaled(squares, 0.5, s), s);
+  const auto value = [&](const mx::array& z, const mx::array& deviation) {
+    return add_node(std::make_shared<DensityValue>(s), {pivots, z, deviation})[0];
   };
   const mx::Shape points = mx::broadcast_shapes(x.shape(), mean.shape());
-  const int axis = shared_axis(l, points, s);
-  if (points.end()[axis] < kManyPoints) {
+  const std::vector<int> axes = shared_axes(l, points, s);
+  double count = 1;
+  for (const int axis : axes) count *= points.end()[axis];
+  if (count < kManyPoints) {
     const auto deviation = combine(mx::subtract, x, mean, s);
     const auto z = solve_vectors({l, Triangle::kLower}, deviation, s);
-    if (gpu::takes(s, l.dtype())) {
-      const auto value = add_node(std::make_shared<DensityValue>(s), {pivots, z, deviation});
-      return {x, mean, matrix, l, z, value[0]};
-    }
-    const auto halves = halved(mx::square(z, s), mx::abs(deviation, s));
-    return {x, mean, matrix, l, z, sum_along(combine(mx::subtract, constants(), halves, s), -2, s)};
+    return {x, mean, matrix, l, z, value(z, deviation)};
   }
-  const auto as_columns = [&](mx::array y) {
-    while (static_cast<int>(y.ndim()) < -axis) y = mx::expand_dims(y, 0, s);
-    return mx::swapaxes(y, axis, -1, s);
-  };
-  const auto size_of = [&](const mx::array& y) { return sum_along(mx::abs(y, s), -2, s); };
-  const auto squares = squared_distances(l, as_columns(x), as_columns(mean), s);
-  const auto halves =
-      halved(mx::swapaxes(squares, axis, -1, s), combine(mx::add, size_of(x), size_of(mean), s));
-  return {x, mean, matrix, l, combine(mx::subtract, sum_along(constants(), -2, s), halves, s)};
+  const auto zeros = spread(mx::array(0.0, l.dtype()), pivots, s);
+  const auto halves = scaled(distances_along(axes, x, mean, l, s), 0.5, s);
+  return {x, mean, matrix, l, combine(mx::subtract, value(zeros, zeros), halves, s)};
 }
 
 }  // namespace

@@ -23,9 +23,8 @@ mx::array factor_tangent(const mx::array& factor, const mx::array& tangent, mx::
 mx::array factor_gradient(const mx::array& a, const mx::array& factor, const mx::array& cotangent,
                           mx::Stream s);
 
-// A's factor, or `a` itself, once it has passed the checks of cpu/guards.h.
-mx::array guarded_factor(const mx::array& a, mx::Stream s);
-mx::array guarded_triangle(std::string_view op, const mx::array& a, mx::Stream s);
+// cpu::retry_factor on {A, L, info}, whose L and info nothing else may use. Returns {L, info}.
+Arrays retry_factor(const Arrays& first, mx::Stream work, mx::Stream cpu);
 
 // The factor of C - B^T A^-1 B, given as `complement`, whose last pivot has the slack of that of
 // [A B; B^T C].

@@ -99,9 +99,11 @@ def normwise_residual(a, x, b):
 
 
 @pytest.mark.parametrize("noise", [1e-3, 1e-5, 1e-8])
-def test_the_float64_solve_reaches_float64(noise):
+@pytest.mark.parametrize("largest", [1, 100, 1e30])
+def test_the_float64_solve_reaches_float64(noise, largest):
     a, b = covariance(400, noise), gaussian(400, dtype=np.float64)
-    assert normwise_residual(a, R.solve64(a, b), b) < 1e-14
+    units = np.geomspace(1, largest, 400)
+    assert normwise_residual(a, R.solve64(units[:, None] * a * units, units * b) * units, b) < 1e-14
 
 
 @pytest.mark.parametrize("matrix, vector", [(1e-50, 1), (1e50, 1), (1, 1e-50), (1, 1e50), (1, 0)])

@@ -104,8 +104,22 @@ def test_any_tuning_gives_the_right_answer(monkeypatch, strip, groups):
         assert checks.Check(case, False).error() <= checks.TOLERANCE["float32"]
 
 
+EXACT = [
+    Case(operation, n, batch, k)
+    for operation in ("cholesky_update", "pivoted_cholesky")
+    for batch, n, k in [
+        (33, 3, 2),
+        (5, 20, 17),
+        (2, 50, 50),
+        (2, 170, 20),
+        (1, 130, 1),
+        (1, 270, 90),
+    ]
+]
+
+
 @pytest.mark.skipif(BACKEND != "emulator", reason="only the emulator counts multiply-adds")
-@pytest.mark.parametrize("case", [check.case for check in checks.all_checks("metal")], ids=str)
+@pytest.mark.parametrize("case", [c.case for c in checks.all_checks("metal")] + EXACT, ids=str)
 def test_the_records_count_the_multiply_adds_that_run(case):
     count = ctypes.CDLL(_ext.__file__).emulator_multiply_adds
     count.restype = ctypes.c_uint64
@@ -116,7 +130,7 @@ def test_the_records_count_the_multiply_adds_that_run(case):
     mx.synchronize()
     before = count()
     mx.eval(result)
-    assert count() - before == pytest.approx(expected, rel=0.02)
+    assert count() - before == pytest.approx(expected, rel=0 if case in EXACT else 0.02)
 
 
 def test_a_bad_setting_does_not_stop_the_import():

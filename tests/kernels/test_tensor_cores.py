@@ -203,7 +203,7 @@ def logdet_error(a):
 
 @pytest.mark.parametrize("seed", [0, 1])
 @pytest.mark.parametrize("kernel", ["squared exponential", "Matern"])
-def test_the_log_determinant_of_a_covariance_has_no_bias(kernel, seed):
+def test_a_covariances_log_determinant_keeps_under_a_quarter_of_truncations_bias(kernel, seed):
     """Sums that all lose one rounding error would put it off by n eps / noise, which is 0.12."""
     x = np.sort(np.random.default_rng(seed).uniform(0, 10, 1000))
     r = np.abs(x[:, None] - x)
@@ -211,7 +211,7 @@ def test_the_log_determinant_of_a_covariance_has_no_bias(kernel, seed):
     assert abs(logdet_error(signal + 1e-3 * np.eye(1000))) < 0.028
 
 
-def test_the_log_determinant_of_brownian_motion_has_no_bias():
+def test_the_log_determinant_of_brownian_motion_is_off_by_under_17_hundredths():
     index = np.arange(1, 4501)
     assert abs(logdet_error(np.minimum.outer(index, index) / 1000)) < 0.17
 

@@ -98,6 +98,18 @@ def test_the_choice_is_made_for_each_matrix(update, k, sign):
 
 
 @each_route
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_long_run_of_small_updates_does_not_drift(update, k, sign):
+    """Roots near 1 that all round down would take 2e-8 to 7e-8 off the trace at each step."""
+    got = lower = triangular(130)
+    steps = gaussian(60, 130, k) / (100 * k**0.5)
+    for v in steps:
+        got = update(got, v, sign)
+    want = gram(lower) + sign * gram(steps).sum(0)
+    assert abs(gram(got).trace() / want.trace() - 1) < 5e-9 * len(steps)
+
+
+@each_route
 def test_negative_columns_turn_and_no_change_keeps_the_bits(update, k):
     lower, v = triangular(140), gaussian(140, k) / 30
     turned = lower * np.where(np.arange(140) % 3 == 1, -1, 1)

@@ -227,11 +227,13 @@ def test_a_fused_gradient_without_shapes_at_no_size_and_at_others():
 
 
 @pytest.mark.parametrize("n", [2, 40, 70])
-def test_a_point_out_of_reach_has_no_density(n):
-    x, cov = np.zeros((6, n), np.float32), positive_definite(n) * np.float32(1e-10)
-    x[0, 0], x[1, -1], x[2], x[3, 0], x[4, :2] = np.inf, -np.inf, 1e35, 1e35, [np.inf, np.nan]
-    want = [-np.inf] * 4 + [np.nan, logpdf(x[5], 0, np.float64(cov))]
-    np.testing.assert_allclose(mc.gaussian_logpdf(to_mlx(x), 0, to_mlx(cov)), want, rtol=2e-6)
+@pytest.mark.parametrize("repeats", [1, 6], ids=["few", "many"])
+def test_a_point_out_of_reach_has_no_density(n, repeats):
+    (x, mean), cov = np.zeros((2, repeats, 8, n), np.float32), positive_definite(n) / 2**33
+    x[:, 0, 0], x[:, 1, -1], x[:, 2], x[:, 3, 0] = np.inf, -np.inf, 1e35, 1e35
+    x[:, 4:7, 0], mean[:, 4, 0], mean[:, 5, 0], x[:, 6, 1] = np.inf, -np.inf, np.inf, np.nan
+    want = [[-np.inf] * 5 + [np.nan] * 2 + [logpdf(x[0, 7], 0, np.float64(cov))]] * repeats
+    np.testing.assert_allclose(mc.gaussian_logpdf(*map(to_mlx, (x, mean, cov))), want, rtol=2e-6)
     assert mx.isnan(mc.gaussian_logpdf(to_mlx(x), 0, -to_mlx(cov))).all()
 
 
@@ -261,8 +263,16 @@ def test_a_mixture_with_far_points_and_a_failed_component(n):
     np.testing.assert_allclose(np.array(got), want, rtol=TWO_SOLVES)
 
 
-def test_a_mixture_takes_no_vector_for_each_point_and_component():
-    points, components, n = 4000, 8, 24
-    given = [gaussian(points, 1, n), gaussian(components, n), positive_definite(n, (components,))]
-    given = [to_mlx(x) for x in given]
-    assert extra_memory(lambda: mc.gaussian_logpdf(*given)) < 4 * points * components * n / 3
+@pytest.mark.parametrize(
+    "points, means",
+    [((4000, 1), (8,)), ((12, 14, 10, 1), (8,)), ((3,) * 7 + (1,), (8,)), ((30, 1, 1), (20, 8))],
+    ids=str,
+)
+def test_a_mixture_takes_no_vector_for_each_point_and_component(points, means):
+    n = 48
+    inputs = [gaussian(*points, n), gaussian(*means, n), positive_definite(n, (8,))]
+    given, want = [to_mlx(x) for x in inputs], logpdf(*map(np.float64, inputs))
+    assert (
+        extra_memory(lambda: mc.gaussian_logpdf(*given)) < 4 * want.size * n / 3 + given[2].nbytes
+    )
+    assert relative_error(mc.gaussian_logpdf(*given), want) < TWO_SOLVES

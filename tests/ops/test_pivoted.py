@@ -72,7 +72,7 @@ def test_the_units_of_the_variables_do_not_matter(n, rank):
     a = positive_definite(n) if rank == n else of_rank(n, rank)
     factor, _, found = pivoted((units * a * units.T).astype(np.float32))
     assert relative_error(gram(factor / units), a) < (ONE_SOLVE if rank == n else 1e-2)
-    assert found == n or rank < n
+    assert found == rank
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -93,12 +93,24 @@ def test_an_indefinite_matrix_fails_alone(n, options):
     assert rank.tolist() == [0, 0, factor.shape[-1], 0, 0]
 
 
+@pytest.mark.parametrize("n", [3, 50, 140, 270])
+def test_a_large_variable_hides_only_what_is_under_all_three_limits(n):
+    """The last two rows' remainders are those of [[a, b], [b, c]]."""
+    corners = [(1, 2, 1), (1, 0, -5), (1, 0, -0.11), (9, 9.09, 8.4), (1, 0, -0.09), (9, 9.09, 8.8)]
+    matrices = np.float32([np.diag([100.0] * n)] * len(corners))
+    matrices[:, -2:, -2:] = [[[a, b], [b, c]] for a, b, c in corners]
+    for tol, failures in [(None, 4), (0.9, 2), (6, 0)]:
+        factor, _, rank = map(np.array, mc.pivoted_cholesky(to_mlx(matrices), tol=tol))
+        failed = [i < failures for i in range(len(corners))]
+        assert np.isnan(factor).all((1, 2)).tolist() == (rank == 0).tolist() == failed
+
+
 def test_a_tolerance_says_how_much_is_noise():
     assert pivoted(np.diag(np.float32([4, -1, 1])), tol=2)[2] == 1
 
 
 def test_by_default_it_stops_at_the_level_of_the_noise():
-    a = np.diag(np.array([1, 1e-3, -2e-3, 3e-3], np.float32))
+    a = np.diag(np.array([1, 1e-4, -2e-4, 3e-4], np.float32))
     assert (pivoted(a)[2], pivoted(a, tol=1e-6)[2]) == (2, 3)
 
 

@@ -6,6 +6,7 @@ import pytest
 
 import mlx_cholesky as mc
 from matrices import ONE_SOLVE, relative_error, same_bits
+from mlx_cholesky import _ext
 from mlx_cholesky._tools.inputs import gaussian, to_mlx
 
 pytestmark = pytest.mark.usefixtures("kernels")
@@ -44,3 +45,16 @@ def test_matmul_has_the_shapes_of_mlxs(left, right):
     got = mc.matmul(to_mlx(a), to_mlx(b))
     assert got.shape == mx.matmul(to_mlx(a), to_mlx(b)).shape
     assert relative_error(got + 1, np.float64(a) @ b + 1) < ONE_SOLVE
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("thin, shared", [((700,), ()), ((5, 1), (3,)), ((1, 9), (2, 1))], ids=str)
+@pytest.mark.parametrize("rows", [1, 3])
+def test_thin_products_that_share_a_matrix(dtype, thin, shared, rows):
+    a, b = gaussian(*thin, rows, 40, dtype=dtype), gaussian(*shared, 40, 30, dtype=dtype)
+    with mx.stream(mx.cpu if dtype == np.float64 else mx.default_device()):
+        for x, y in (a, b), (b.mT, a.mT):
+            want, given = np.float64(x) @ y, (to_mlx(x), to_mlx(y))
+            assert relative_error(mc.matmul(*given), want) < ONE_SOLVE
+            got = _ext.add_product(to_mlx(dtype(3 * want)) * 1, *given, -1)
+            assert relative_error(got, 2 * want) < ONE_SOLVE

@@ -65,14 +65,14 @@ def test_a_few_columns_take_about_the_dispatches_of_one(columns):
 
 
 @pytest.mark.parametrize(
-    "text", ["1000x{}", "solve_triangular:1000x{}/1", "cholesky_jitter:1000x{}"]
+    "text, growth",
+    [("1000x{}", 1.55), ("solve_triangular:1000x{}/1", 1.3), ("cholesky_jitter:1000x{}", 1.55)],
 )
-def test_just_past_a_block_costs_little_more(text):
+def test_what_one_row_past_a_block_costs(text, growth):
+    """A factor's extra row takes a simdgroup product of eight columns."""
     [before], [after] = plan(text.format(32)), plan(text.format(33))
     assert after.threadgroups * after.threads == before.threadgroups * before.threads
-    # A simdgroup product takes eight columns, however few there are.
-    product = 1000 * 32 * 32 * 8 * ("medium" in after.kernel)
-    assert after.multiply_adds - product < 1.3 * before.multiply_adds
+    assert after.multiply_adds < growth * before.multiply_adds
 
 
 @pytest.mark.parametrize(("batch", "tiles"), [(1, 84), (12, 28)])

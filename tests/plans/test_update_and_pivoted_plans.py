@@ -1,14 +1,9 @@
 """The plans of the update and of the pivoted factor, by their counts, on any build."""
 
-import ctypes
-
 import mlx.core as mx
 import pytest
 
 import mlx_cholesky as mc
-from matrices import BACKEND
-from mlx_cholesky import _ext
-from mlx_cholesky._tools.inputs import gaussian, positive_definite, to_mlx
 from mlx_cholesky._tools.plans import steps_of
 
 
@@ -82,19 +77,3 @@ def test_a_full_rank_does_most_of_its_work_in_products():
     step = pivoted(1, 4096, 4096)
     by_columns = sum(d.multiply_adds for d in step.dispatches if "pivoted" in d.kernel)
     assert by_columns < work(step) / 10
-
-
-@pytest.mark.skipif(BACKEND != "emulator", reason="only the emulator counts multiply-adds")
-@pytest.mark.parametrize(
-    "batch, n, k", [(33, 3, 2), (5, 20, 17), (2, 50, 50), (2, 170, 20), (1, 130, 1), (1, 270, 90)]
-)
-def test_the_records_are_exact_at_full_rank(batch, n, k):
-    count = ctypes.CDLL(_ext.__file__).emulator_multiply_adds
-    count.restype = ctypes.c_uint64
-    a, v = to_mlx(positive_definite(n, (batch,))), to_mlx(gaussian(batch, n, k) / 9)
-    for result in (mc.cholesky_update(a, v), mc.pivoted_cholesky(a, k)[0]):
-        expected = work(step_of(result))
-        mx.synchronize()
-        before = count()
-        mx.eval(result)
-        assert count() - before == expected

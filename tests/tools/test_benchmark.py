@@ -29,6 +29,7 @@ SHAPES = [
     "cholesky_jitter:3x20",
     "cholesky_logdet:3x20",
     "cholesky_update:40/2",
+    "large_update:40/2",
     "cholesky_append:40/3",
     "triangularize:9x6/10",
     "pivoted_cholesky:3x40/7",

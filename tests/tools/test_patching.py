@@ -162,28 +162,46 @@ LARGE = 1600 if ON_GPU else 150  # a GPU takes the first
 class TestByDefault:
     @each_function
     @pytest.mark.parametrize("n", [7, LARGE])
-    @pytest.mark.parametrize("transform", [lambda f: f, mx.compile, mx.vmap])
-    def test_a_failed_matrix_raises_on_evaluation_and_the_next_call_works(self, name, n, transform):
+    def test_a_failed_matrix_raises_at_the_call_or_in_a_trace_is_not_finite(self, name, n):
         a, *rest = operands(name, n=n).values()
         failing = a * 1
         failing[1, 6, 6] = -1 if name == "cholesky" else 0
+
+        def call(*x):
+            return 2 * getattr(mx.linalg, name)(*x, stream=mx.cpu)
+
+        cause = r"Matrix 1 is .* pivot 7, counted from one.* check_errors=False"
         with mc.patch():
-            function = transform(lambda *x: 2 * getattr(mx.linalg, name)(*x, stream=mx.cpu))
-            result = function(failing, *rest)
-            cause = r"Matrix 1 is .* pivot 7, counted from one.* check_errors=False"
-            with pytest.raises(np.linalg.LinAlgError, match=cause) as caught:
-                mx.eval(result)
-            assert isinstance(caught.value, RuntimeError)
-            assert mx.isfinite(function(a, *rest)).all()
+            for function in (call, mx.grad(lambda *x: call(*x).sum())):
+                with pytest.raises(np.linalg.LinAlgError, match=cause) as caught:
+                    function(failing, *rest)
+                assert isinstance(caught.value, RuntimeError)
+                assert mx.isfinite(function(a, *rest)).all()
+            for function in (mx.compile(call), mx.vmap(call)):
+                assert mx.isfinite(function(failing, *rest)).all((1, 2)).tolist() == [True, False]
 
-    def test_mlxs_own_errors_keep_their_type(self):
-        with pytest.raises(RuntimeError) as caught:
-            mx.eval(mx.linalg.tri_inv(mx.zeros((2, 2)), stream=mx.cpu))
-        assert type(caught.value) is RuntimeError
+    def test_many_failures_neither_hang_nor_reach_a_call_on_another_stream(self):
+        other, raised = mx.new_stream(mx.cpu), []
+        with mc.patch():
+            for i in range(6000):
+                try:
+                    factor = mx.linalg.cholesky(2 - (-1) ** i * mx.eye(2), stream=mx.cpu)
+                    mx.eval(mx.sum(factor, stream=other))
+                except RuntimeError:
+                    raised.append(i)
+        assert raised == list(range(0, 6000, 2))
 
+    def test_a_broadcast_matrix_has_one_second_try(self):
+        a = mx.broadcast_to(mx.array([[[0.0, 0], [0, 4]], [[1, 2], [2, 1]]])[:, None], (2, 3, 2, 2))
+        with mc.patch():
+            assert mx.linalg.cholesky(a[0]).tolist() == [[[0, 0], [0, 2]]] * 3
+            with pytest.raises(np.linalg.LinAlgError, match=r"Matrix \(1, 0\) .* pivot 2"):
+                mx.linalg.cholesky(a)
+
+    @pytest.mark.parametrize("transform", [lambda f: f, mx.compile, mx.vmap])
     @pytest.mark.parametrize("n", [3, 40, LARGE])
     @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-    def test_a_semi_definite_matrix_gets_a_valid_factor(self, n, dtype):
+    def test_a_semi_definite_matrix_gets_a_valid_factor(self, n, dtype, transform):
         index, upper = np.arange(n), n == 40
         a = np.stack(
             [
@@ -195,7 +213,9 @@ class TestByDefault:
             ]
         ).astype(dtype)
         with mc.patch():
-            factor = mx.linalg.cholesky(to_mlx(only_triangle(a, upper)), upper, stream=mx.cpu)
+            function = transform(lambda a: mx.linalg.cholesky(a, upper, stream=mx.cpu))
+            with mx.stream(mx.cpu):
+                factor = function(to_mlx(only_triangle(a, upper)))
         mx.eval(factor)
         np.testing.assert_array_equal(gram(np.array(factor)[:2], upper), a[:2])
         assert factor_residual(factor, a, upper) < 32 * np.finfo(dtype).eps
@@ -203,7 +223,7 @@ class TestByDefault:
     @pytest.mark.parametrize("a", [[[0, 1], [1, 0]], [[1, 1], [1, 0.999]], [[0, 0], [0, -1e-30]]])
     def test_a_matrix_that_is_nearly_semi_definite_raises(self, a):
         with mc.patch(), pytest.raises(np.linalg.LinAlgError, match="The matrix is not"):
-            mx.eval(mx.linalg.cholesky(mx.array(a, mx.float32), stream=mx.cpu))
+            mx.linalg.cholesky(mx.array(a, mx.float32), stream=mx.cpu)
 
     @each_function
     @pytest.mark.parametrize("value", [np.nan, np.inf])

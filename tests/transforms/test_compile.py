@@ -1,7 +1,6 @@
 """mx.compile, with and without shapes, around the functions and their derivatives."""
 
 import io
-from dataclasses import replace
 
 import mlx.core as mx
 import numpy as np
@@ -24,7 +23,7 @@ from derivatives import (
     worst_error,
 )
 from matrices import DERIVATIVE, TWO_SOLVES, same_bits
-from mlx_cholesky._tools.inputs import gaussian, positive_definite, to_mlx
+from mlx_cholesky._tools.inputs import POINTS, gaussian, positive_definite, to_mlx
 
 pytestmark = pytest.mark.usefixtures("kernels", "unfused")
 
@@ -104,12 +103,12 @@ def test_info_follows_the_shape():
     assert compiled(mx.stack([mx.eye(4), -mx.eye(4), mx.eye(4)]))[1].tolist() == [0, 1, 0]
 
 
-@over([f for f in SHAPELESS if f.operation.name != "cholesky_append"])
+@over(
+    [*(f for f in SHAPELESS if f.operation.name != "cholesky_append"), form("densities", False, 3)]
+)
 @pytest.mark.parametrize("first, is_shared", [(0, False), (1, False), (1, True), (3, True)])
 @pytest.mark.parametrize("mode", ["vjp", "jvp"])
 def test_one_trace_of_a_derivative_serves_every_shape(form, first, is_shared, mode):
-    form = replace(form, columns=min(form.columns, 3)) if form.name == "densities" else form
-
     def derivative(*args):
         args = list(args)
         return (mx.jvp(form, args, args) if mode == "jvp" else mx.vjp(form, args, [form(*args)]))[1]
@@ -119,7 +118,10 @@ def test_one_trace_of_a_derivative_serves_every_shape(form, first, is_shared, mo
         inputs = form.inputs(n, batches=[() if is_shared else (batch,), (batch,), (batch,)])
         given = list(map(to_mlx, inputs))
         for x, y in zip(compiled(*given), derivative(*given), strict=True):
-            np.testing.assert_allclose(np.array(x), np.array(y), DERIVATIVE, 1e-6, strict=True)
+            # The two add up many points in different orders, and an entry of such a sum may cancel.
+            is_long = POINTS in form.kinds and form.columns > 3
+            least = 1e-6 + is_long * 2**-23 * np.abs(np.array(y)).max(initial=0)
+            np.testing.assert_allclose(np.array(x), np.array(y), DERIVATIVE, least, strict=True)
 
 
 def test_the_gradient_of_an_append_needs_its_shapes():

@@ -69,6 +69,23 @@ def test_a_second_derivative_through_a_map(form):
     assert worst_error(got, want) < DERIVATIVE
 
 
+@every_lower_form
+def test_a_map_over_an_inner_axis_of_the_transpose_of_a_gradient(form):
+    """Each argument in turn lacks three batch axes, which its gradient sums and squeezes."""
+    for i in range(len(form.kinds)):
+        given = form.poisoned(form.inputs(2, batches=[(3, 2, 2) * (j != i) for j in range(3)]))
+        tangents = to_mlx(gaussian(5, *given[i].shape))
+
+        def gradient(cotangent, given=given, i=i):
+            return mx.vjp(form, given, [cotangent])[1][i]
+
+        def push(tangent, given=given, gradient=gradient):
+            return mx.vjp(gradient, [form(*given)], [tangent])[1][0]
+
+        got = mx.vmap(push, -1)(mx.moveaxis(tangents, 0, -1))
+        assert worst_error([got], [mx.stack(list(map(push, tangents)))]) < DERIVATIVE
+
+
 @settings(max_examples=150)
 @given(form=st.sampled_from(FORMS), gradient=st.booleans(), data=st.data())
 def test_nested_maps_over_any_axes(form, gradient, data):

@@ -204,11 +204,12 @@ _TABLE = [
     ),
     Operation(
         "density", linalg.gaussian_logpdf, (POINT, MEAN, SYMMETRIC), references.logpdf,
-        lambda n, k: n**3 / 3, "3x10",
+        lambda n, k: n**3 / 3, "3x10", UPPER,
     ),
     Operation(
         "factor_density", _factor_density, (POINT, MEAN, TRIANGLE),
-        lambda x, mean, l: references.logpdf(x, mean, gram(l)), lambda n, k: n**2, "3x10",
+        lambda x, mean, l, upper: references.logpdf(x, mean, gram(l, upper)), lambda n, k: n**2,
+        "3x10", UPPER,
     ),
     Operation(
         "densities", _densities, (POINTS, MEAN, SYMMETRIC),
@@ -219,6 +220,11 @@ _TABLE = [
         "cholesky_update", linalg.cholesky_update, (TRIANGLE, SMALL_COLUMNS),
         partial(references.update, 1), lambda n, k: 2 * n**2 * k, "9x6/2 150/1 131/1 530/256",
         UPPER, _one,
+    ),
+    # With entries of unit variance, V is large beside L.
+    Operation(
+        "large_update", linalg.cholesky_update, (TRIANGLE, COLUMNS), partial(references.update, 1),
+        lambda n, k: 2 * n**2 * k, "2x9/2", UPPER, _one,
     ),
     Operation(
         "downdate", partial(linalg.cholesky_update, downdate=True), (TRIANGLE, SMALL_COLUMNS),

@@ -18,7 +18,7 @@ def greedy_factor(a: Matrices, columns: int) -> tuple[Matrices, Matrices]:
     return factor, pivots
 
 
-def logpdf(x: Matrices, mean: Matrices, cov: Matrices) -> Matrices:
+def logpdf(x: Matrices, mean: Matrices, cov: Matrices, upper: bool = False) -> Matrices:
     deviation = (x - mean)[..., None]
     distance = (deviation * np.linalg.solve(cov, deviation)).sum((-2, -1))
     return np.asarray(-(distance + np.linalg.slogdet(2 * np.pi * cov)[1]) / 2)

@@ -29,7 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--check-errors",
         action=argparse.BooleanOptionalAction,
-        help="for a matrix that fails: raise at the call, or give NaN (default: raise later)",
+        help="raise for a semi-definite matrix too, or never raise and give NaN",
     )
     return parser
 

@@ -43,6 +43,7 @@ def gaussian_logpdf(
     cov: mx.array | None = None,
     *,
     factor: mx.array | None = None,
+    upper: bool = False,
     stream: StreamOrDevice = None,
 ) -> mx.array:
     """Evaluate the logarithm of the multivariate normal density.
@@ -56,9 +57,9 @@ def gaussian_logpdf(
     Args:
         x: Points of shape ``(..., n)``.
         mean: A number, or an array that broadcasts against ``x``.
-        cov: Covariances of shape ``(..., n, n)``, whose lower triangles are read. Their batch axes
-            broadcast against those of ``x``.
-        factor: In place of ``cov``, its lower factor, whose diagonal may have any signs.
+        cov: Covariances of shape ``(..., n, n)``. Their batch axes broadcast against ``x``'s.
+        factor: In place of ``cov``, its Cholesky factor, whose diagonal may have any signs.
+        upper: Read the upper triangle of either. Then ``cov`` is ``factor.T @ factor``.
         stream: Where to run. Defaults to the default device's stream.
 
     Returns:
@@ -68,4 +69,4 @@ def gaussian_logpdf(
         >>> round(gaussian_logpdf(mx.zeros(2), 0, mx.eye(2)).item(), 4)
         -1.8379
     """
-    return _ext.gaussian_logpdf(x, array_or_float(mean), cov, factor, stream)
+    return _ext.gaussian_logpdf(x, array_or_float(mean), cov, factor, upper, stream)

@@ -1,9 +1,11 @@
 """Factorizations of a symmetric matrix."""
 
 import mlx.core as mx
+import numpy as np
 
 from .. import _ext
 from ._arguments import StreamOrDevice, array_or_float
+from ._failures import evaluated, first_failure
 
 
 def cholesky(a: mx.array, upper: bool = False, *, stream: StreamOrDevice = None) -> mx.array:
@@ -52,33 +54,15 @@ def cholesky_ex(
         2
     """
     factor, info = _ext.cholesky_ex(a, upper, stream)
-    if check_errors:
-        _raise_on_failure(info)
+    if check_errors and (pivots := evaluated(info, required=True)) is not None and pivots.any():
+        matrix, pivot = first_failure(pivots)
+        count = np.count_nonzero(pivots)
+        others = f" Of {pivots.size} matrices, {count} failed." if count > 1 else ""
+        raise np.linalg.LinAlgError(
+            f"[linalg::cholesky] {matrix} is not positive definite: pivot {pivot}, counted from "
+            f"one, is not positive and finite.{others}"
+        )
     return factor, info
-
-
-def _raise_on_failure(info: mx.array) -> None:
-    import numpy as np  # not at the top: nothing else here needs it
-
-    try:
-        mx.eval(info)
-    except ValueError as error:
-        if "transformation" not in str(error):
-            raise
-        raise ValueError(
-            "[linalg::cholesky] check_errors=True evaluates info, which cannot be done under "
-            "mx.compile or mx.vmap. Return info, and check it outside."
-        ) from error
-    pivots = np.array(info)
-    if not (count := np.count_nonzero(pivots)):
-        return
-    index = tuple(np.argwhere(pivots)[0].tolist())
-    matrix = f"Matrix {index[0] if len(index) == 1 else index}" if index else "The matrix"
-    others = f" Of {pivots.size} matrices, {count} failed." if count > 1 else ""
-    raise np.linalg.LinAlgError(
-        f"[linalg::cholesky] {matrix} is not positive definite: pivot {pivots[index]}, counted "
-        f"from one, is not positive and finite.{others}"
-    )
 
 
 def cholesky_jitter(

@@ -26,10 +26,10 @@ void schedule(Plan& plan, const Distances& p) {
   for (int64_t left = 0; left < points; left += turn) {
     const int count = static_cast<int>(std::min(turn, points - left));
     const View z = plan.add_scratch("whitened", p.batch, n, count);
-    plan.add(DifferenceArguments{
-        p.batch, columns(p.x, left, count), columns(p.mean, left, count), {}, z});
+    const View x = columns(p.x, left, count), mean = columns(p.mean, left, count);
+    plan.add(DifferenceArguments{p.batch, x, mean, {}, z});
     schedule(plan, Substitution{p.batch, lower(p.l), z, z, /*unit_diagonal=*/false});
-    plan.add(ColumnSquaresArguments{p.batch, z, columns(p.squares, left, count)});
+    plan.add(ColumnSquaresArguments{p.batch, z, x, mean, columns(p.squares, left, count)});
   }
 }
 

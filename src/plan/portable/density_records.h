@@ -28,7 +28,7 @@ struct Record<DistancesArguments> {
 
 template <>
 struct Record<ColumnSquaresArguments> {
-  static Bindings bindings(auto& p) { return {{&p.z}, {p.squares.buffer}}; }
+  static Bindings bindings(auto& p) { return {{&p.z, &p.x, &p.mean}, {p.squares.buffer}}; }
   static Grid grid(const auto& p) { return {ceil_div(p.z.cols, kTileThreads), p.batch.count}; }
   static int64_t multiply_adds(const auto& p) {
     return p.batch.count * grid(p).groups * kTileThreads * ceil_div(p.z.rows, kBlock) * kBlock;

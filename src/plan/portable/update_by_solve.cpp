@@ -103,7 +103,7 @@ View update_by_products(Plan& plan, const Update& u) {
   schedule(plan, Solve{strips, transposed(each(r, k)), z, z, /*upper=*/true});
   schedule(plan, Solve{strips, each(d, width), transposed(z), each(p, width)});  // B replaces P
   // L + L (D - I) rounds less than L D does, and nothing where V is zero.
-  plan.add(DifferenceArguments{strips, transposed(lower(each(d, width))), one, {}, each(e, width)});
+  plan.add(MinusIdentityArguments{strips, lower(each(d, width)), each(e, width)});
   const View verdict = submatrix(r, r.rows - 1, k - 1, 1, 1);
   plan.add(UpdateTilesArguments{u.batch, u.l, verdict, e, w.first, p, u.m, w.overlap, u.sign});
   return verdict;

@@ -57,6 +57,12 @@ struct Record<RunningSumsArguments> {
 };
 
 template <>
+struct Record<MinusIdentityArguments> {
+  static Bindings bindings(auto& p) { return {{&p.d}, {p.c.buffer}}; }
+  static Grid grid(const auto& p) { return {ceil_div(p.d.rows, kTileSimdgroups), p.batch.count}; }
+};
+
+template <>
 struct Record<UpdateTilesArguments> {
   static Bindings bindings(auto& p) { return {{&p.l, &p.verdict, &p.e, &p.w, &p.b}, {p.m.buffer}}; }
   static Choices variant(const auto& p) {
