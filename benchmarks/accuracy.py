@@ -4,9 +4,8 @@ Every error is computed in float64, from the factor and the float32 matrix that 
 """
 
 import argparse
-import shlex
-import sys
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +16,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 import contenders
 import mlx_cholesky
-from machine import hardware
-from records import save_json
+from records import Run, save_json
 from report import table
 
 Floats = NDArray[np.float64]
@@ -99,14 +97,7 @@ def measure(sizes: list[int]) -> Results:
                 each.library.download(factor).astype(np.float64)
             )
         rows.append({"matrix": name, "condition": reference.condition(), "errors": errors})
-    return {
-        "command": f"python {shlex.join(sys.argv)}",
-        "hardware": hardware(),
-        "backend": backend,
-        "versions": contenders.versions(loaded),
-        "notes": notes,
-        "rows": rows,
-    }
+    return asdict(Run(versions=contenders.versions(loaded), notes=notes)) | {"rows": rows}
 
 
 def errors_table(results: Results, measure: str) -> str:

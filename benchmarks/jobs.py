@@ -5,30 +5,26 @@ data are seeded draws from the job's own model. Exits with 1 if a result of ours
 """
 
 import argparse
-import shlex
-import statistics
 import sys
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-import mlx_cholesky
-from contenders import GIVEN, OTHER_TARGETS, TARGET, apply
-from libraries import Array, Function, Library
-from machine import hardware
-from records import Timing, describe, ratio, save_json
-from report import milliseconds, number, table
+from contenders import GIVEN, OTHER_TARGETS, TARGET, Contender
+from libraries import Array, Function, Library, Steps
+from problems import Checked
+from records import Row, Run, contenders_of
+from report import TITLES, markdown, milliseconds, number, table
+from timing import Entry, Rules, measure
 from toolkits import TOOLKITS, Toolkit
 
 Data = list[NDArray[Any]]
-WRONG = 1e-3  # relative error; the Gaussian process's condition number is about 1e4
-QUEUE, ROUNDS, LONGEST_QUEUED_SECONDS = 4, 5, 0.02
+SECONDS = 0.05
 STATES, MEASURED, STEPS = 9, 3, 16
 
 
@@ -57,6 +53,16 @@ def features(*shape: int) -> NDArray[np.float32]:
 def regression(*shape: int, targets: int = 1) -> Data:
     x = features(*shape)
     return [x, x @ normal(shape[-1], targets) + normal(*shape[:-1], targets)]
+
+
+def wide(m: int, n: int) -> Data:
+    return [np.ascontiguousarray(features(n, m).T), normal(m, 1)]
+
+
+def basis(qr: tuple[Array, Array]) -> Array:
+    """With the signs that make the triangle's diagonal positive."""
+    q, r = qr
+    return q * r.diagonal() / abs(r.diagonal())
 
 
 def clusters(points: int, components: int = 64, n: int = 39) -> Data:
@@ -120,6 +126,7 @@ class Job:
     data: Callable[[int], Data]  # with its long axes divided by the argument
     run: Function  # of a toolkit and the data
     peers: tuple[str, ...] = ("torch",)
+    tidy: Function = lambda result: result  # to the form that is checked; not timed
 
 
 def call(name: str) -> Function:
@@ -141,6 +148,16 @@ JOBS = [
     Job("`lstsq`: 100000 x 256", lambda d: regression(100000 // d, 256), call("lstsq")),
     Job("`gram`: 1000000 x 64", lambda d: [features(1000000 // d, 64)], call("gram")),
     Job("`lstsq`: 1000 of 500 x 20", lambda d: regression(1000 // d, 500, 20), call("lstsq")),
+    Job("`lstsq`: 200000 of 32 x 3", lambda d: regression(200000 // d, 32, 3), call("lstsq"), ()),
+    Job("`lstsq`: 100000 x 64", lambda d: regression(100000 // d, 64), call("lstsq")),
+    Job("`lstsq`: 64 x 100000", lambda d: wide(64, 100000 // d), call("lstsq"), ()),
+    Job("`lstsq`: 20000 x 1000", lambda d: regression(20000 // d, 1000 // d), call("lstsq")),
+    Job("`lstsq`: 1000 x 20000", lambda d: wide(1000 // d, 20000 // d), call("lstsq"), ()),
+    Job("`cholesky_qr`: 32768 x 256", lambda d: [features(32768 // d, 256)], call("qr"), tidy=basis),
+    Job(
+        "`cholesky_qr`: 8192 x 2048", lambda d: [features(8192 // d, 2048 // d)], call("qr"),
+        tidy=basis,
+    ),
     Job("`solve_spd`'s gradient: 4096", lambda d: covariance(4096 // d), call("solve_gradient")),
     Job("mixture's densities: 200000 x 39", lambda d: clusters(200000 // d), call("densities")),
     Job(
@@ -151,80 +168,59 @@ JOBS = [
 ]  # fmt: skip
 
 
-def prepare(job: Job, shrink: int) -> tuple[Data, NDArray[Any]]:
-    data: Data = [np.asarray(x, np.float32) for x in job.data(shrink)]
-    return data, job.run(Toolkit(Library()), *(x.astype(np.float64) for x in data))
+class Prepared(Checked):
+    wrong = 1e-3  # relative error; the Gaussian process's condition number is about 1e4
+
+    def __init__(self, job: Job, shrink: int, reference: Toolkit) -> None:
+        self.seeds = [np.asarray(x, np.float32) for x in job.data(shrink)]
+        self.want = job.tidy(job.run(reference, *(x.astype(np.float64) for x in self.seeds)))
+
+    def check(self, samples: list[NDArray[Any]], upper: bool) -> float:
+        return float(np.linalg.norm(samples[0] - self.want) / np.linalg.norm(self.want))
 
 
-def measure(job: Job, kit: Toolkit, data: Data, want: NDArray[Any], timing: Timing) -> None:
-    library, function = kit.library, kit.compile(partial(job.run, kit))
-    arrays = [library.upload(x) for x in data]
-
-    def seconds(calls: int) -> float:
-        start, results = perf_counter(), []
-        for _ in range(calls):
-            results.append(function(*arrays))
-            library.submit(results[-1])
-        library.wait(*results)
-        return (perf_counter() - start) / calls
-
-    seconds(1)
-    calls = QUEUE if seconds(1) < LONGEST_QUEUED_SECONDS else 1
-    median = statistics.median(seconds(calls) for _ in range(ROUNDS))
-    got = library.download(function(*arrays))
-    timing.residual = float(np.linalg.norm(got - want) / np.linalg.norm(want))
-    if not timing.residual < WRONG:
-        raise ArithmeticError(f"the error is {timing.residual:.1e}")
-    timing.ms, timing.calls = 1e3 * median, calls * ROUNDS
+def entry(job: Job, name: str, kit: Toolkit) -> Entry:
+    settings = {TARGET: OTHER_TARGETS[name]} if name in OTHER_TARGETS else GIVEN
+    contender = Contender(name, kit.library, {}, name not in job.peers, settings)
+    call = kit.compile(partial(job.run, kit))
+    return Entry(contender, lambda: Steps(lambda *data: data, call, lambda x: (job.tidy(x),)))
 
 
-def as_table(run: dict[str, Any]) -> str:
-    lines = [["job", "ours", "metal", "PyTorch", "JAX", "speed-up"]]
-    for row in run["rows"]:
-        timings = {name: Timing(**fields) for name, fields in row["timings"].items()}
-        best = min((t.ms for t in timings.values() if t.ms and not t.ours), default=None)
-        speedup = ratio(best, timings["ours"].ms) if "ours" in timings else None
-        times = (milliseconds(timings.get(name)) for name in TOOLKITS)
-        lines.append([row["job"], *times, number(speedup, ".2f")])
+def as_table(run: Run) -> str:
+    names, queued = contenders_of(run.rows, True) + contenders_of(run.rows, False), run.queue > 0
+    lines = [["job", *(TITLES.get(name, name) for name in names), "speed-up"]]
+    for row in run.rows:
+        times = (milliseconds(row.timings.get(name), queued).replace("*", r"\*") for name in names)
+        lines.append([row.case, *times, number(row.speedup("ours", queued), ".2f")])
     return table(lines)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(
+    jobs: list[Job] = JOBS,
+    toolkits: Mapping[str, Callable[[], Toolkit]] = TOOLKITS,
+    reference: type[Toolkit] = Toolkit,
+    queue: int = 4,
+) -> int:
+    parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     add = parser.add_argument
-    add("--contenders", nargs="+", choices=TOOLKITS, default=["ours"])
+    add("--contenders", nargs="+", choices=toolkits, default=["ours"])
     add("--only", default="", metavar="TEXT", help="the jobs with this in their names")
     add("--shrink", type=int, default=1, help="divide the long axes by this, for a small machine")
     add("--json", type=Path, metavar="FILE", help="write the results")
     arguments = parser.parse_args()
-    kits = {name: TOOLKITS[name]() for name in arguments.contenders}
-    rows: list[dict[str, Any]] = []
-    for job in (job for job in JOBS if arguments.only in job.name):
-        data, want = prepare(job, arguments.shrink)
-        rows.append({"job": job.name, "timings": {}})
-        for name, kit in kits.items():
-            timing = Timing(ours=name not in BOTH)
-            if timing.ours or name in job.peers:
-                apply({TARGET: OTHER_TARGETS[name]} if name in OTHER_TARGETS else GIVEN)
-                try:
-                    measure(job, kit, data, want, timing)
-                except Exception as error:  # one contender's failure must not end the run
-                    timing.failed = describe(error)
-                kit.library.release()
-                print(job.name, name, timing.failed or f"{timing.ms:.3f} ms", file=sys.stderr)
-                rows[-1]["timings"][name] = asdict(timing)
-    run = {
-        "command": f"python {shlex.join(sys.argv)}",
-        "hardware": hardware(),
-        "backend": mlx_cholesky.backend(),
-        "versions": {n if n in BOTH else "mlx": kit.library.version for n, kit in kits.items()},
-        "notes": [],
-        "rows": rows,
-    }
-    print(as_table(run))
-    if arguments.json:
-        save_json(run, arguments.json)
-    return any(t["ours"] and t["failed"] for row in rows for t in row["timings"].values())
+    kits = {name: toolkits[name]() for name in arguments.contenders}
+    ours = ("ours", *OTHER_TARGETS)
+    versions = {"mlx" if name in ours else name: kit.library.version for name, kit in kits.items()}
+    run = Run(versions=versions, queue=queue)
+    for job in (job for job in jobs if arguments.only in job.name):
+        print(job.name, file=sys.stderr, flush=True)
+        entries = [entry(job, name, kit) for name, kit in kits.items() if name in ours + job.peers]
+        problem = Prepared(job, arguments.shrink, reference(Library()))
+        run.rows.append(Row("jobs", job.name, measure(problem, entries, Rules(SECONDS, queue))))
+        if arguments.json:
+            run.save(arguments.json)
+    print(markdown(run, as_table(run)))
+    return run.has_failed
 
 
 if __name__ == "__main__":

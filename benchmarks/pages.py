@@ -18,20 +18,11 @@ import jobs
 import report
 from mlx_cholesky._tools.cases import Case, cases
 from records import Row, Run, ratio
-from report import milliseconds, number, table
+from report import TITLES, milliseconds, number, table
 
 PAGES = ("README.md", "docs/performance.md", "docs/accuracy.md")
 BLOCK = re.compile(r"(<!-- results: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
-TITLES = {
-    "mlx": "MLX",
-    "mlx-upper": "MLX",
-    "numpy": "NumPy",
-    "scipy": "SciPy",
-    "torch": "PyTorch",
-    "jax": "JAX",
-    "cupy": "CuPy",
-}
 TARGETS = {"ours": "hopper", "ampere": "ampere", "portable": "metal"}
 HEADLINE = "512 8192 32768 65536x32 solve_triangular:8192/1 gaussian_logpdf:8192"
 PLOTTED = ("core", "large")
@@ -162,7 +153,7 @@ BLOCKS: dict[str, dict[str, Callable[[Path], str]]] = {
     },
     "jobs.json": {
         "jobs-setup": setup,
-        "jobs": lambda path: jobs.as_table(json.loads(path.read_text())),
+        "jobs": lambda path: jobs.as_table(Run.load(path)),
     },
     "cpu.json": {"cpu-setup": setup, "cpu": cpu},
     "accuracy.json": {

@@ -11,6 +11,7 @@ relative, in the Frobenius norm, and the worst over the sampled matrices.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -65,8 +66,20 @@ def _relative(got: Floats, want: Floats, weights: Floats | float = 1.0) -> float
     return float(np.max(top / bottom))
 
 
-class Problem(ABC):
+class Checked(ABC):
+    """What the timer needs: seeds for the operands, and the residual of samples of a result."""
+
+    seeds: Sequence[Array]
+    result_bytes = 0
     takes_factor = False  # if so, the operands depend on the triangle
+    wrong = 1e-5  # a residual that no float32 method reaches on these inputs
+
+    @abstractmethod
+    def check(self, samples: list[NDArray[Any]], upper: bool) -> float: ...
+
+
+class Problem(Checked):
+    seeds: Seeds
     second_bound: float | None = None  # of the entries of a second, n x COLUMNS operand
 
     def __init__(self, case: Case, order: int | None = None) -> None:
@@ -92,11 +105,9 @@ class Problem(ABC):
             rows=self.seeds.rows.reshape(case.batch, -1)[self.matrices],
         )
 
-    @property
-    def result_bytes(self) -> int:
-        return 4 * self.case.batch * self.order * self.result_columns
-
     def steps(self, library: Library, method: Method) -> Steps:
+        self.result_bytes = 4 * self.case.batch * self.order * self.result_columns
+
         def build(*seeds: Array) -> tuple[Array, ...]:
             return self.build(library, Seeds(*seeds), method.upper)
 

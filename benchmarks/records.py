@@ -1,10 +1,14 @@
 """The results of a run, and their JSON form."""
 
 import json
+import shlex
+import sys
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import mlx_cholesky
+from machine import hardware
 from mlx_cholesky._tools.cases import Case
 
 
@@ -43,7 +47,7 @@ class Timing:
 @dataclass
 class Row:
     suite: str
-    case: Case
+    case: Any  # a Case, or the name of a job
     timings: dict[str, Timing]
 
     def time(self, name: str | None, queued: bool) -> float | None:
@@ -62,14 +66,18 @@ class Row:
 
 @dataclass
 class Run:
-    command: str
-    hardware: str
-    backend: str
-    versions: dict[str, str]
-    notes: list[str]
+    command: str = field(default_factory=lambda: f"python {shlex.join(sys.argv)}")
+    hardware: str = field(default_factory=hardware)
+    backend: str = field(default_factory=mlx_cholesky.backend)
+    versions: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
     queue: int = 0  # calls in flight
     sweep: bool = False  # whether the contenders are tunings
+
+    @property
+    def has_failed(self) -> bool:
+        return any(t.ours and t.failed for row in self.rows for t in row.timings.values())
 
     def suites(self) -> dict[str, list[Row]]:
         grouped: dict[str, list[Row]] = {}
@@ -86,7 +94,7 @@ class Run:
         fields["rows"] = [
             Row(
                 row["suite"],
-                Case(**row["case"]),
+                row["case"] if isinstance(row["case"], str) else Case(**row["case"]),
                 {name: Timing(**timing) for name, timing in row["timings"].items()},
             )
             for row in fields["rows"]

@@ -6,6 +6,8 @@ from pathlib import Path
 from records import Row, Run, Timing, contenders_of, ratio
 from shapes import PAIRS
 
+TITLES = {"portable": "metal", "mlx": "MLX", "mlx-upper": "MLX", "numpy": "NumPy", "scipy": "SciPy"}
+TITLES |= {"torch": "PyTorch", "jax": "JAX", "cupy": "CuPy"}
 LEGEND = """\
 Times are medians in ms. A lone call's runs from Python to the finished result. Queued calls share
 one wait, and a star marks a lone call that was too long or too large to queue. "x" is the best

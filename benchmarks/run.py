@@ -5,7 +5,6 @@ Exits with 1 if one of our calls fails or gives a wrong result. A peer that does
 
 import argparse
 import math
-import shlex
 import sys
 from pathlib import Path
 from time import perf_counter
@@ -17,7 +16,7 @@ import counts
 import mlx_cholesky
 import report
 import sweep
-from machine import avoid_gpu_interrupts, hardware, on_gpu
+from machine import avoid_gpu_interrupts, on_gpu
 from mlx_cholesky import _ext
 from mlx_cholesky._tools.cases import Case, cases
 from mlx_cholesky._tools.operations import OPERATIONS
@@ -128,9 +127,7 @@ def measure(arguments: argparse.Namespace) -> Run:
         if arguments.tune
         else contenders.load(arguments.contenders or everyone)
     )
-    versions = contenders.versions(loaded)
-    command = f"python {shlex.join(sys.argv)}"
-    run = Run(command, hardware(), mlx_cholesky.backend(), versions, notes)
+    run = Run(versions=contenders.versions(loaded), notes=notes)
     run.queue, run.sweep = rules.queue, arguments.tune
     print(f"Compiling, {perf_counter() - start:.1f} s so far", file=sys.stderr, flush=True)
     timer = Timer(loaded, [case for _, case in chosen], rules)
@@ -165,7 +162,7 @@ def main() -> int:
         arguments.markdown.write_text(text)
     if arguments.plot:
         report.plot(run, arguments.plot)
-    return any(t.ours and t.failed for row in run.rows for t in row.timings.values())
+    return run.has_failed
 
 
 if __name__ == "__main__":

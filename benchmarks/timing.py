@@ -6,10 +6,11 @@ calls are all started, and all kept, before one wait; their time is divided by t
 """
 
 import gc
+import math
 import os
 import statistics
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -19,14 +20,13 @@ from contenders import GIVEN, Contender, apply
 from libraries import Array, Library, Steps
 from machine import on_gpu
 from mlx_cholesky._tools.cases import Case
-from problems import PROBLEMS, Problem, Whole
+from problems import PROBLEMS, Checked, Problem, Whole
 from records import Timing, describe
 
 MIN_TIMES, MAX_ROUNDS, MAX_TIMES_IN_A_TURN = 3, 25, 100
 # Queuing hides the host's part of a call. Past these it hides little, or costs too much.
 LONGEST_QUEUED_SECONDS = 0.02
 MOST_QUEUED_BYTES = 7 * 2**30
-WRONG = 1e-5  # a residual that no float32 method reaches on these inputs
 CPU_ENTRIES = 2**20  # beside a CUDA GPU, a CPU peer is timed only on inputs up to this size
 PEER_COLUMNS = 500_000  # with twice as many right-hand sides, a GPU peer has stalled for a minute
 
@@ -35,7 +35,7 @@ PEER_COLUMNS = 500_000  # with twice as many right-hand sides, a GPU peer has st
 class Rules:
     seconds: float  # to spend on one contender, for each case, lone or queued
     queue: int  # calls in flight, or zero
-    limit: float  # on the predicted seconds of one call
+    limit: float = math.inf  # on the predicted seconds of one call
 
     @property
     def turn_seconds(self) -> float:
@@ -44,15 +44,17 @@ class Rules:
 
 
 @dataclass
-class _Entry:
+class Entry:
     contender: Contender
-    timing: Timing
-    upper: bool
-    compiled: Future[Steps]
+    steps: Callable[[], Steps]  # it may wait for a compiler, or raise its error
+    upper: bool = False
     operands: tuple[Array, ...] = ()
     samples: tuple[Array, ...] = ()
     lone: list[float] = field(default_factory=list)
     queued: list[float] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.timing = Timing(self.contender.ours)
 
     @contextmanager
     def reporting_failure(self) -> Iterator[None]:
@@ -65,14 +67,14 @@ class _Entry:
             apply(GIVEN)
 
     def time_lone(self) -> float:
-        call, wait = self.compiled.result().call, self.contender.library.wait
+        call, wait = self.steps().call, self.contender.library.wait
         start = perf_counter()
         result = call(*self.operands)
         wait(result)
         return perf_counter() - start
 
     def time_queued(self, calls: int) -> float:
-        call, library, results = self.compiled.result().call, self.contender.library, []
+        call, library, results = self.steps().call, self.contender.library, []
         start = perf_counter()
         for _ in range(calls):
             results.append(call(*self.operands))
@@ -81,12 +83,58 @@ class _Entry:
         return perf_counter() - start
 
 
+def measure(problem: Checked, entries: list[Entry], rules: Rules) -> dict[str, Timing]:
+    _warm_up(problem, entries)
+    _take_turns(entries, rules, calls=0)
+    if 0 < rules.queue * problem.result_bytes <= MOST_QUEUED_BYTES:
+        short = [e for e in _running(entries) if min(e.lone) < LONGEST_QUEUED_SECONDS]
+        for entry in short:
+            with entry.reporting_failure():
+                entry.time_queued(rules.queue)  # fills the library's cache of memory
+        _take_turns(short, rules, rules.queue)
+    for entry in _running(entries):
+        with entry.reporting_failure():
+            samples = list(map(entry.contender.library.download, entry.samples))
+            if not (residual := problem.check(samples, entry.upper)) < problem.wrong:
+                raise ArithmeticError(f"the residual is {residual:.1e}")
+            timing = entry.timing
+            timing.ms, timing.calls = statistics.median(entry.lone) * 1e3, len(entry.lone)
+            timing.residual = residual
+            if entry.queued:
+                timing.queued_ms = statistics.median(entry.queued) / rules.queue * 1e3
+    for entry in entries:
+        entry.operands = entry.samples = ()
+    for entry in entries:
+        with entry.reporting_failure():
+            entry.contender.library.release()
+    return {entry.contender.name: entry.timing for entry in entries}
+
+
+def _take_turns(entries: list[Entry], rules: Rules, calls: int) -> None:
+    """With `calls` in flight, or lone ones if that is zero."""
+    gc.disable()
+    try:
+        for _ in range(MAX_ROUNDS):
+            for entry in _running(entries):
+                times = entry.queued if calls else entry.lone
+                if len(times) >= MIN_TIMES and sum(times) >= rules.seconds:
+                    continue
+                with entry.reporting_failure():
+                    end = perf_counter() + rules.turn_seconds
+                    for _ in range(MAX_TIMES_IN_A_TURN):
+                        times.append(entry.time_queued(calls) if calls else entry.time_lone())
+                        if perf_counter() >= end:
+                            break
+    finally:
+        gc.enable()
+
+
 class Timer:
     def __init__(self, contenders: list[Contender], cases: list[Case], rules: Rules) -> None:
         """Compiles for all the cases, on all cores, so that nothing compiles while one is timed."""
         self.rules = rules
         self.best_rates: dict[tuple[str, str, bool], float] = {}
-        self.waiting: dict[Case, tuple[Problem, list[_Entry]]] = {}
+        self.waiting: dict[Case, tuple[Problem, list[Entry]]] = {}
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             for case in dict.fromkeys(cases):
                 problem, entries = PROBLEMS.get(case.operation, Whole)(case), []
@@ -94,7 +142,7 @@ class Timer:
                     method = each.methods.get(case.operation)
                     if method and method.accepts(case):
                         steps = pool.submit(problem.steps, each.library, method)
-                        entries.append(_Entry(each, Timing(each.ours), method.upper, steps))
+                        entries.append(Entry(each, steps.result, method.upper))
                 self.waiting[case] = problem, entries
 
     def measure(self, case: Case) -> dict[str, Timing]:
@@ -103,24 +151,11 @@ class Timer:
         for entry in entries:
             entry.timing.skipped = self._reason_to_skip(entry.contender, case)
 
-        _warm_up(problem, entries)
-        self._take_turns(entries, calls=0)
-        if 0 < self.rules.queue * problem.result_bytes <= MOST_QUEUED_BYTES:
-            short = [e for e in _running(entries) if min(e.lone) < LONGEST_QUEUED_SECONDS]
-            for entry in short:
-                with entry.reporting_failure():
-                    entry.time_queued(self.rules.queue)  # fills the library's cache of memory
-            self._take_turns(short, self.rules.queue)
+        timings = measure(problem, entries, self.rules)
         for entry in _running(entries):
-            with entry.reporting_failure():
-                self._check_and_record(problem, entry)
-
-        for entry in entries:
-            entry.operands = entry.samples = ()
-        for entry in entries:
-            with entry.reporting_failure():
-                entry.contender.library.release()
-        return {entry.contender.name: entry.timing for entry in entries}
+            kind, rate = _kind(entry.contender, case), case.flops / statistics.median(entry.lone)
+            self.best_rates[kind] = max(rate, self.best_rates.get(kind, 0))
+        return timings
 
     def _reason_to_skip(self, contender: Contender, case: Case) -> str:
         on_cpu = contender.library.device == "cpu"
@@ -134,55 +169,24 @@ class Timer:
             return f"its best rate so far predicts over {self.rules.limit:g} s a call"
         return ""
 
-    def _take_turns(self, entries: list[_Entry], calls: int) -> None:
-        """With `calls` in flight, or lone ones if that is zero."""
-        turn = self.rules.turn_seconds
-        gc.disable()
-        try:
-            for _ in range(MAX_ROUNDS):
-                for entry in _running(entries):
-                    times = entry.queued if calls else entry.lone
-                    if len(times) >= MIN_TIMES and sum(times) >= self.rules.seconds:
-                        continue
-                    with entry.reporting_failure():
-                        end = perf_counter() + turn
-                        for _ in range(MAX_TIMES_IN_A_TURN):
-                            times.append(entry.time_queued(calls) if calls else entry.time_lone())
-                            if perf_counter() >= end:
-                                break
-        finally:
-            gc.enable()
-
-    def _check_and_record(self, problem: Problem, entry: _Entry) -> None:
-        contender, timing = entry.contender, entry.timing
-        residual = problem.check(list(map(contender.library.download, entry.samples)), entry.upper)
-        if not residual < WRONG:
-            raise ArithmeticError(f"the residual is {residual:.1e}")
-        seconds = statistics.median(entry.lone)
-        timing.ms, timing.calls, timing.residual = seconds * 1e3, len(entry.lone), residual
-        if entry.queued:
-            timing.queued_ms = statistics.median(entry.queued) / self.rules.queue * 1e3
-        kind = _kind(contender, problem.case)
-        self.best_rates[kind] = max(problem.case.flops / seconds, self.best_rates.get(kind, 0))
-
 
 def _kind(contender: Contender, case: Case) -> tuple[str, str, bool]:
     """Cases of one kind run at comparable rates."""
     return contender.name, case.operation, case.columns > 1
 
 
-def _running(entries: list[_Entry]) -> list[_Entry]:
+def _running(entries: list[Entry]) -> list[Entry]:
     return [entry for entry in entries if not (entry.timing.failed or entry.timing.skipped)]
 
 
-def _warm_up(problem: Problem, entries: list[_Entry]) -> None:
+def _warm_up(problem: Checked, entries: list[Entry]) -> None:
     made: dict[tuple[Library, bool], tuple[Array, ...]] = {}
     for entry in _running(entries):
         library = entry.contender.library
         key = library, entry.upper and problem.takes_factor
         with entry.reporting_failure():
             if key not in made:
-                made[key] = entry.compiled.result().build(*map(library.upload, problem.seeds))
+                made[key] = entry.steps().build(*map(library.upload, problem.seeds))
                 library.wait(*made[key])
                 library.release()
             entry.operands = made[key]
@@ -191,7 +195,7 @@ def _warm_up(problem: Problem, entries: list[_Entry]) -> None:
     for entry in _running(entries):
         library = entry.contender.library
         with entry.reporting_failure():
-            steps, peak_bytes = entry.compiled.result(), library.count_memory()
+            steps, peak_bytes = entry.steps(), library.count_memory()
             result = steps.call(*entry.operands)
             library.wait(result)
             entry.timing.peak_bytes = peak_bytes()

@@ -50,7 +50,12 @@ class Toolkit:
         return -(np.outer(x, y) + np.outer(y, x)) / 2
 
     def lstsq(self, a: Array, b: Array) -> Array:
+        if a.shape[-2] < a.shape[-1]:
+            return a.T @ self.solve_spd(self.gram(a.T), b)
         return self.solve_spd(self.gram(a), a.swapaxes(-1, -2) @ b)
+
+    def qr(self, a: Array) -> Array:
+        return self.xp.linalg.qr(a)
 
     def logpdf(self, y: Array, cov: Array) -> Array:
         factor = self.cholesky(cov)
@@ -83,6 +88,7 @@ class Ours(Differentiating):
     solve_triangular: Any = staticmethod(mlx_cholesky.solve_triangular)
     solve_spd: Any = staticmethod(mlx_cholesky.solve_spd)
     lstsq: Any = staticmethod(mlx_cholesky.lstsq)
+    qr: Any = staticmethod(mlx_cholesky.cholesky_qr)
     grad: Any = staticmethod(mx.grad)
 
     def logpdf(self, y: Array, cov: Array) -> Array:

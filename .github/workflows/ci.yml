@@ -47,7 +47,7 @@ jobs:
         runner: [ubuntu-24.04, macos-15]
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 90
-    # It builds the module for every route.
+    # It builds the module for every way to install.
     if: github.event_name == 'workflow_dispatch'
     steps:
       - uses: actions/checkout@v5
@@ -57,7 +57,7 @@ jobs:
             3.14t
             3.12
       - run: pip install build hypothesis pytest uv
-      - run: pytest -m install tests/install/test_routes.py
+      - run: pytest -m install tests/install/test_installs.py
 
   apple-silicon:
     strategy:

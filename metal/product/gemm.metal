@@ -20,7 +20,7 @@ struct GemmArguments {
   bool mirrored;  // whether the lower triangle is written above the diagonal too
   // If not zero, each so many columns of A and B make a product of their own, c.rows below the
   // last.
-  int split_depth;
+  int partial_depth;
 };
 
 // With whole operands, S and C are whole and row-major, and neither is a triangle.
@@ -40,10 +40,10 @@ METAL_FUNC void gemm(const device float* a, const device float* b, const device 
 
   TileMma<A, B> mma(static_cast<ushort>(simdgroup), static_cast<ushort>(lane));
   if (is_whole(A) || p.c.above || p.c.diagonal + top + kTile > left) {
-    const int first = split * p.split_depth;
+    const int first = split * p.partial_depth;
     Window a_columns = corner(open_input(a, c, p.batch, p.a, matrix, A), top, first);
     const Window b_columns = corner(open_input(b, c, p.batch, p.b, matrix, B), left, first);
-    if (p.split_depth > 0) a_columns.cols = min(a_columns.cols, p.split_depth);
+    if (p.partial_depth > 0) a_columns.cols = min(a_columns.cols, p.partial_depth);
     multiply_windows<A, B, true>(mma, a_columns, b_columns, stage, simdgroup, lane);
   }
   const Place at = held_place(simdgroup, lane);

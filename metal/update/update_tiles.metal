@@ -19,8 +19,8 @@ struct UpdateTilesArguments {
   View w;  // the first, from the second strip's rows on
   View b;
   View m;
-  // The first j strips' rows of W(j) are never read. If this is a strip's width, they take no
-  // memory, and lie over the end of W(j - 1). Otherwise it is zero.
+  // W(j) is not read in the rows of the strips up to j. If `overlap` is a strip's width, those rows
+  // are not stored, and each W is that much shorter than the last. If it is zero, all are stored.
   int overlap;
   float sign;
 };

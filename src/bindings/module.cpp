@@ -6,8 +6,9 @@
 
 #include "bindings/define.h"
 #include "cpu/lapack.h"
+#include "gpu/problems.h"
 #include "mlx/version.h"
-#include "ops/ops.h"
+#include "ops/checks.h"
 
 namespace mlx_cholesky {
 namespace {
@@ -22,6 +23,12 @@ void* find_in_scipy(const char* module, const char* routine) {
     nb::raise_from(error, PyExc_ImportError,
                    "mlx_cholesky needs SciPy on the CPU stream: pip install scipy");
   }
+}
+
+std::string_view backend(const mx::StreamOrDevice& stream) {
+  const mx::Stream s = mx::to_stream(stream);
+  check_stream("backend", mx::float32, s);
+  return s.device == mx::Device::gpu || gpu::emulated() ? gpu::backend() : "cpu";
 }
 
 }  // namespace
@@ -40,6 +47,7 @@ void define(nb::module_& m) {
   def<cholesky_ex>(m, "cholesky_ex", "a"_a, "upper"_a);
   def<cholesky_jitter>(m, "cholesky_jitter", "a"_a, "upper"_a, "jitter"_a, "max_tries"_a);
   def<pivoted_cholesky>(m, "pivoted_cholesky", "a"_a, "max_rank"_a.none(), "tol"_a.none());
+  def<cholesky_qr>(m, "cholesky_qr", "a"_a);
   def<cholesky_update>(m, "cholesky_update", "L"_a, "v"_a, "downdate"_a, "upper"_a);
   def<triangularize>(m, "triangularize", "m"_a);
   def<cholesky_append>(m, "cholesky_append", "L"_a, "b"_a, "c"_a, "upper"_a);
@@ -58,9 +66,7 @@ void define(nb::module_& m) {
   def<gram>(m, "gram", "x"_a);
   def<true_matmul>(m, "matmul", "a"_a, "b"_a);
   def<add_full_product>(m, "add_product", "s"_a, "a"_a, "b"_a, "sign"_a);
-  m.def(
-      "backend", [](const mx::StreamOrDevice& stream) { return backend(mx::to_stream(stream)); },
-      "stream"_a = nb::none());
+  m.def("backend", &backend, "stream"_a = nb::none());
 
   define_plans(m);
 }

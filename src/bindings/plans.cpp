@@ -92,12 +92,6 @@ nb::list plans_of(const Arrays& results, std::string_view target) {
   return steps;
 }
 
-// Calls `build` so that its nodes are those of a stream that runs the kernels.
-nb::object as_for_kernels(const nb::callable& build) {
-  const gpu::Rehearsal rehearsal({});
-  return build();
-}
-
 std::vector<std::string_view> all_targets() {
   std::vector<std::string_view> names;
   for (const plan::Route& route : plan::all_routes()) names.push_back(route.name);
@@ -148,7 +142,6 @@ void define_plans(nb::module_& m) {
   m.def("offered_targets", &offered_targets);
   m.def("chosen_target", &chosen_target);
   m.def("tuning", [](std::string_view target) { return plan::settings_of(tuning_named(target)); });
-  m.def("as_for_kernels", &as_for_kernels);
   m.def("plans", &plans_of);
   m.def("kernels", &kernels_of);
   m.def("compile", &compile);

@@ -7,10 +7,16 @@
 
 namespace mlx_cholesky::cpu {
 
-void border(const mx::array& l11, const mx::array& l21, const mx::array& l22, mx::array& l,
-            mx::Stream stream) {
+void border(const std::vector<mx::array>& blocks, mx::array& l, mx::Stream stream) {
   allocate(l);
   if (l.size() == 0) return;
+  mx::array l11 = blocks[0], l21 = blocks[1], l22 = blocks[2];
+  if (blocks.size() > 3) {
+    mx::Shape shape = l.shape();
+    shape.end()[-1] = shape.end()[-2] = l22.shape(-1);
+    l22 = temporary(shape, l.dtype(), stream);
+    update(&blocks[2], blocks[3], /*downdate=*/false, l22, stream);
+  }
   const int64_t n = l11.shape(-1), m = l22.shape(-1);
   with_element_type(l, [&]<typename T>(T) {
     const Stack<T> tops(l11, l), lefts(l21, l), corners(l22, l), ls(l);

@@ -56,8 +56,8 @@ Rehearsal::~Rehearsal() {
   rehearsal = nullptr;
 }
 
-bool takes(mx::Stream stream, mx::Dtype dtype) {
-  return rehearsal || stream.device == mx::Device::gpu || (emulated() && dtype == mx::float32);
+bool is_rehearsal() {
+  return rehearsal != nullptr;
 }
 
 Operation::Operation(const std::vector<mx::array>& inputs, const std::vector<mx::array*>& outputs,

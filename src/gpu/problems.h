@@ -26,8 +26,8 @@ inline bool emulated() {
   return backend() == "emulator";
 }
 
-// Whether work of this type on this stream comes here, as all does in a rehearsal.
-bool takes(mx::Stream stream, mx::Dtype dtype);
+// Whether operations are only being planned, with no memory behind their arrays.
+bool is_rehearsal();
 
 // L L^T = A, from A's lower triangle. The last pivot has the slack of a matrix with `order` rows
 // that ends in `corner`, which has A's size. `info` may be null.

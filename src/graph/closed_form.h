@@ -13,10 +13,11 @@ class ClosedForm : public PlainPrimitive {
  public:
   using PlainPrimitive::PlainPrimitive;
 
-  static mx::array attach(Arrays inputs, mx::Stream s) {
+  // Rules that have a `state` must override `apply`, to pass it on.
+  static mx::array attach(Arrays inputs, mx::Stream s, auto... state) {
     for (size_t i = Arguments; i < inputs.size(); ++i) inputs[i] = mx::stop_gradient(inputs[i], s);
     const mx::Dtype dtype = inputs.back().dtype();
-    return make_node(std::make_shared<Rules>(s), std::move(inputs), dtype);
+    return make_node(std::make_shared<Rules>(s, state...), std::move(inputs), dtype);
   }
 
  protected:
@@ -27,7 +28,7 @@ class ClosedForm : public PlainPrimitive {
     outputs[0].copy_shared_buffer(inputs.back());
   }
 
-  Arrays apply(const Arrays& inputs) const final { return {attach(inputs, stream())}; }
+  Arrays apply(const Arrays& inputs) const override { return {attach(inputs, stream())}; }
 
   bool is_constant(size_t input) const final { return input >= Arguments; }
 };

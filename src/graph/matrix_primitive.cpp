@@ -29,7 +29,7 @@ mx::array without_repeats(const mx::array& x, const std::vector<int>& axes, size
 }  // namespace
 
 void MatrixPrimitive::eval_cpu(const Arrays& inputs, Arrays& outputs) {
-  evaluate(inputs, outputs, gpu::takes(stream(), outputs[0].dtype()));
+  evaluate(inputs, outputs, /*on_kernels=*/gpu::emulated() && outputs[0].dtype() == mx::float32);
 }
 
 void MatrixPrimitive::eval_gpu(const Arrays& inputs, Arrays& outputs) {

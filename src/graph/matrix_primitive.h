@@ -21,10 +21,7 @@ class MatrixPrimitive : public BasePrimitive {
   virtual void eval_kernels(const Arrays& inputs, Arrays& outputs) = 0;
 
  protected:
-  // A primitive without one is built only where gpu::takes, and is otherwise composed.
-  virtual void eval_lapack(const Arrays&, Arrays&) {
-    throw std::logic_error(std::string("[mlx_cholesky] ") + name() + " needs the kernels.");
-  }
+  virtual void eval_lapack(const Arrays& inputs, Arrays& outputs) = 0;
 
   // Whether mx::compile may merge this node with one of the same class and inputs.
   virtual bool merges_with(const Primitive& /*other*/) const { return false; }

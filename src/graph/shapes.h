@@ -58,6 +58,14 @@ void check_fit(bool fit, const mx::array& a, const mx::array& b);
 mx::array with_axes(mx::array x, int position, int count, mx::Stream s);
 mx::array without_axes(mx::array x, int position, int count, mx::Stream s);
 
+inline mx::array one_entry(double value, mx::Dtype dtype) {
+  return mx::array({value}, mx::Shape{1, 1}, dtype);
+}
+
+inline double epsilon_of(const mx::array& x) {
+  return x.dtype() == mx::float64 ? 0x1p-52 : 0x1p-23;
+}
+
 // Each entry of `x` as a matrix of its own, and back.
 mx::array as_matrices(const mx::array& x, mx::Stream s);
 mx::array as_entries(const mx::array& x, mx::Stream s);

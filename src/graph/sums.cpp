@@ -96,9 +96,7 @@ mx::array sum_by_product(const mx::array& x, int axis, mx::Stream s) {
   const auto longest =
       static_cast<int>(std::max_element(shape.begin(), shape.end() - 1) - shape.begin());
   const auto rows = mx::swapaxes(terms_last, longest, -2, s);
-  const mx::array one({1.0}, mx::Shape{1, 1}, x.dtype());
-  const auto sums = add_node(std::make_shared<RowSums>(s), {rows, one})[0];
-  return mx::swapaxes(mx::swapaxes(sums, longest, -2, s), axis, -1, s);
+  return mx::swapaxes(mx::swapaxes(row_sums(rows, s), longest, -2, s), axis, -1, s);
 }
 
 using Reduction = mx::array (*)(const mx::array&, int axis, bool keepdims, mx::StreamOrDevice);
@@ -122,6 +120,10 @@ mx::array reduce_in_tree(Reduction reduce, Elementwise join, int block, const mx
 }
 
 }  // namespace
+
+mx::array row_sums(const mx::array& x, mx::Stream s) {
+  return add_node(std::make_shared<RowSums>(s), {x, one_entry(1, x.dtype())})[0];
+}
 
 mx::array sum_along(const mx::array& x, int axis, mx::Stream s) {
   if (is_shapeless(x, s)) return sum_by_product(x, axis, s);

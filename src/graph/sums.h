@@ -9,6 +9,9 @@ namespace mlx_cholesky {
 // Sums matrices along a negative `axis`, which stays, with length one.
 mx::array sum_along(const mx::array& x, int axis, mx::Stream s);
 
+// The same along the last axis, by a product. So the sums of a broadcast view are such a view.
+mx::array row_sums(const mx::array& x, mx::Stream s);
+
 // The same for whether any entry is other than zero.
 mx::array any_along(const mx::array& x, int axis, mx::Stream s);
 

@@ -16,7 +16,8 @@ mx::array finite_unless(const mx::array& used, const mx::array& x, mx::Stream s)
   return keep(combine(mx::logical_or, used, is_finite, s), x, s);
 }
 
-// The share of a sound matrix is already zero if its cotangent is. But it has a derivative.
+// For a sound matrix with a zero cotangent, `x` is zero with or without the mask. Its derivative in
+// that cotangent is not, so only the NaN of failed matrices may be masked out of derivatives.
 mx::array share_of(const mx::array& used, const mx::array& x, mx::Stream s) {
   return keep(used, x, s, /*spares_zeros=*/true);
 }

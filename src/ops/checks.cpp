@@ -112,9 +112,4 @@ mx::array transposed_if(bool upper, const mx::array& x, mx::Stream s) {
   return upper ? transposed(x, s) : x;
 }
 
-std::string_view backend(mx::Stream s) {
-  check_stream("backend", mx::float32, s);
-  return s.device == mx::Device::gpu || gpu::emulated() ? gpu::backend() : "cpu";
-}
-
 }  // namespace mlx_cholesky

@@ -1,4 +1,4 @@
-// Factorizations of a symmetric matrix.
+// Factorizations.
 #include <algorithm>
 #include <limits>
 
@@ -74,6 +74,16 @@ std::tuple<mx::array, mx::array, mx::array> pivoted_cholesky(const mx::array& a,
   const int most = static_cast<int>(std::min(max_rank.value_or(kAnyRank), kAnyRank));
   const Arrays outputs = factor_with_pivots(a, most, tol.value_or(-1), s);
   return {outputs[0], as_constant(outputs[1], s), as_constant(outputs[2], s)};
+}
+
+std::pair<mx::array, mx::array> cholesky_qr(const mx::array& a, mx::Stream s) {
+  constexpr std::string_view op = "cholesky_qr";
+  check_stack(op, a);
+  if (a.shape(-2) < a.shape(-1)) {
+    refuse(op, "a with shape ", a.shape(), " has fewer rows than columns. Factor its transpose.");
+  }
+  check_stream(op, a.dtype(), s);
+  return thin_qr(a, s);
 }
 
 }  // namespace mlx_cholesky

@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <string_view>
 #include <tuple>
 #include <utility>
 #include <variant>
@@ -30,6 +29,7 @@ std::tuple<mx::array, mx::array, mx::array> pivoted_cholesky(const mx::array& a,
                                                              std::optional<int64_t> max_rank,
                                                              std::optional<double> tol,
                                                              mx::Stream s);
+std::pair<mx::array, mx::array> cholesky_qr(const mx::array& a, mx::Stream s);
 
 // ops/updates.cpp
 
@@ -66,9 +66,5 @@ mx::array true_matmul(const mx::array& a, const mx::array& b, mx::Stream s);
 // S + sign A B, for mlx_cholesky.distributed.
 mx::array add_full_product(const mx::array& addend, const mx::array& a, const mx::array& b,
                            int sign, mx::Stream s);
-
-// ops/checks.cpp: what runs float32 work on this stream.
-
-std::string_view backend(mx::Stream s);
 
 }  // namespace mlx_cholesky

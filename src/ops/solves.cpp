@@ -55,9 +55,6 @@ mx::array lstsq(const mx::array& a, const mx::array& b, const ArrayOrNumber& rid
   }
   const auto ridges = checked_amounts(op, "ridge", ridge, common_dtype(op, {a, b}, s), s);
   const bool has_ridge = ridge.index() == 0 || std::get<double>(ridge) > 0;
-  if (!has_ridge && a.shape(-2) < a.shape(-1)) {
-    refuse(op, "a with shape ", a.shape(), " has fewer rows than columns, so it needs a ridge.");
-  }
   const System system(a, b, s);
   common_batch(op, "a and b, and of ridge,",
                common_batch(op, "a and b", batch_shape(a), batch_shape(system.b)),

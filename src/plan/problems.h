@@ -67,8 +67,8 @@ struct Product {
   View c;
   float sign = 1;
   bool mirrored = false;  // C's lower triangle goes above the diagonal too
-  // If not zero, each so many columns make an A B^T of their own, below the last. There is no S.
-  int split_depth = 0;
+  // If not zero, the sum is left in parts of this many terms, one below the other in C, with no S.
+  int partial_depth = 0;
 };
 
 // M M^T = L L^T + sign V V^T, from L's lower triangle. M is row-major. L may be left out, for zero.
@@ -109,7 +109,7 @@ struct LogDeterminant {
   View value;
 };
 
-// One point's, from three columns: L's diagonal, z = L^-1 deviation, and that deviation.
+// The normal log-density at one point, from L's diagonal, x - mean and z = L^-1 (x - mean).
 struct LogDensity {
   Batch batch;
   View diagonal;

@@ -29,7 +29,7 @@ void follow(Plan& plan, const Problem& problem, Planner Route::* own,
 Product turned_forwards(Product p) {
   const auto turn_columns = [](View& view) { view = transposed(upside_down(transposed(view))); };
   for (View* view : {&p.a, &p.b, &p.s, &p.c}) *view = simplified(*view);
-  if (p.split_depth > 0) return p;
+  if (p.partial_depth > 0) return p;
   const bool has_full_result = is_full(p.s) && is_full(p.c) && !p.mirrored;
   if (p.a.row_stride == -1 && is_full(p.a) && has_full_result) {
     for (View* view : {&p.a, &p.s, &p.c}) *view = upside_down(*view);

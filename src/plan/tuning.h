@@ -25,12 +25,13 @@ struct Tuning {
   int left_looking_groups = 96;
   // The fewest matrices of 65 to 256 rows that get a simdgroup each, and one dispatch in all.
   int least_batch = 128;
-  // And the most rows in their last tile. The fuller it is, the less do whole tiles waste.
+  // Such a batch goes to the tiled kernels after all if its matrices have more rows than this in
+  // their last tile, since little of that tile is then padding.
   int most_remainder = 64;
   // The most columns, over the whole batch, that a solve takes in one sweep, without products.
   int sweep_columns = 256;
   // The most threadgroups that an update's waves may take for the sake of a shorter serial chain.
-  // It also limits the batches that try a faster route first.
+  // It also limits the batches that try a faster method first.
   int update_groups = 96;
   // The largest rank of an update that takes a solve and a pass over L for each column.
   int most_rotated = 1;

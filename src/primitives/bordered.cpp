@@ -8,7 +8,7 @@
 namespace mlx_cholesky {
 namespace {
 
-// The inputs are L11, L21, L22 and, only where there are kernels, perhaps the V that updates L22.
+// The inputs are L11, L21, L22 and perhaps the V that updates L22.
 class Bordered : public MatrixPrimitive {
  public:
   using MatrixPrimitive::MatrixPrimitive;
@@ -25,7 +25,7 @@ class Bordered : public MatrixPrimitive {
   static bool has_update(const Arrays& inputs) { return inputs.size() == 4; }
 
   void eval_lapack(const Arrays& inputs, Arrays& outputs) override {
-    cpu::border(inputs[0], inputs[1], inputs[2], outputs[0], stream());
+    cpu::border(inputs, outputs[0], stream());
   }
 
   Shapes result_shapes(const Arrays& inputs) const override {
@@ -82,9 +82,8 @@ class Bordered : public MatrixPrimitive {
 
 mx::array bordered(const mx::array& l11, const mx::array& l21, const mx::array& l22,
                    const std::optional<mx::array>& v, mx::Stream s) {
-  const auto node = std::make_shared<Bordered>(s);
-  if (v && gpu::takes(s, l22.dtype())) return add_node(node, {l11, l21, l22, *v})[0];
-  return add_node(node, {l11, l21, v ? update(l22, *v, /*downdate=*/false, s) : l22})[0];
+  return add_node(std::make_shared<Bordered>(s),
+                  v ? Arrays{l11, l21, l22, *v} : Arrays{l11, l21, l22})[0];
 }
 
 }  // namespace mlx_cholesky

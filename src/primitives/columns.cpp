@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "graph/masks.h"
+#include "graph/once.h"
 
 namespace mlx_cholesky {
 namespace {
@@ -11,17 +12,8 @@ namespace {
 // those above it may as well lie in it.
 constexpr double kDependentWithin = 16;
 
-// `r`, or NaN if the rows of `tested` are dependent. With rows of unit size, the entries of the
-// inverse are at most the reciprocal of each row's distance from the span of the others.
 Operand unless_singular(const mx::array& r, const mx::array& tested, mx::Stream s) {
-  const double epsilon = r.dtype() == mx::float64 ? std::numeric_limits<double>::epsilon()
-                                                  : std::numeric_limits<float>::epsilon();
-  const auto unit = combine(mx::divide, tested, sum_along(mx::abs(tested, s), -1, s), s);
-  const mx::array most(1 / (kDependentWithin * epsilon), r.dtype());
-  const auto is_large = mx::logical_not(mx::less(mx::abs(invert(unit, s), s), most, s), s);
-  const auto is_singular = any_along(any_along(is_large, -1, s), -2, s);
-  const mx::array nan(std::numeric_limits<double>::quiet_NaN(), r.dtype());
-  return {combine(mx::add, r, keep(is_singular, nan, s), s), Triangle::kLower};
+  return {combine(mx::add, r, nan_if_dependent(tested, s), s), Triangle::kLower};
 }
 
 // Zero, with a derivative in `x` that is not finite where `flag` holds.
@@ -38,6 +30,17 @@ mx::array positions(const mx::array& filled, mx::Stream s) {
 }
 
 }  // namespace
+
+// With rows of unit size, the entries of the inverse are at most the reciprocal of each row's
+// distance from the span of the others. Those that are too large are made to overflow.
+mx::array nan_if_dependent(const mx::array& l, mx::Stream s) {
+  const double largest = l.dtype() == mx::float64 ? std::numeric_limits<double>::max()
+                                                  : std::numeric_limits<float>::max();
+  const auto inverse = invert(once(mx::divide, l, row_sums(once(mx::abs, l, s), s), s), s);
+  const auto large = once(mx::multiply, inverse, kDependentWithin * epsilon_of(l) * largest, s);
+  const auto zeros = row_sums(once(mx::subtract, large, large, s), s);
+  return mx::stop_gradient(row_sums(transposed(zeros, s), s), s);
+}
 
 Operand Columns::half(const mx::array& x, mx::Stream s) const {
   if (!filled) return lower_half(x, s);

@@ -27,6 +27,9 @@ struct Columns {
   std::optional<mx::array> filled;
 };
 
+// Zero for each triangle, as (..., 1, 1), or NaN if its rows are dependent to within rounding.
+mx::array nan_if_dependent(const mx::array& l, mx::Stream s);
+
 Columns all_columns(const mx::array& r, mx::Stream s);
 
 // For the root of V V^T.

@@ -43,6 +43,10 @@ class SmallGradient : public MatrixPrimitive {
   }
 
  private:
+  void eval_lapack(const Arrays& inputs, Arrays& outputs) override {
+    cpu::density_gradient(inputs[3], inputs[1], inputs[2], outputs[0], stream());
+  }
+
   Shapes result_shapes(const Arrays& inputs) const override {
     return {stack_shape(inputs, inputs[0].shape(-1), inputs[0].shape(-1))};
   }
@@ -92,8 +96,7 @@ mx::array covariance_gradient(const Factored& cov, const mx::array& alpha, const
   const mx::array& l = cov.l;
   const int n = l.shape(-1);
   const bool suits_one_pass = n >= kMinDensityOrder && n <= gpu::kMaxDensityOrder &&
-                              gpu::takes(s, l.dtype()) && batch_shape(l) == batch_shape(alpha) &&
-                              !is_shapeless(l, s);
+                              batch_shape(l) == batch_shape(alpha) && !is_shapeless(l, s);
   if (!suits_one_pass) return composed(cov, alpha, weight, value, s);
   return add_node(std::make_shared<SmallGradient>(s), {cov.a, alpha, weight, l, value})[0];
 }

@@ -7,7 +7,6 @@
 namespace mlx_cholesky {
 namespace {
 
-// The inputs are L and, where there is no kernel, the value as MLX computes it.
 class LogDeterminant : public MatrixPrimitive {
  public:
   using MatrixPrimitive::MatrixPrimitive;
@@ -22,10 +21,8 @@ class LogDeterminant : public MatrixPrimitive {
 
  private:
   void eval_lapack(const Arrays& inputs, Arrays& outputs) override {
-    outputs[0].copy_shared_buffer(inputs[1]);
+    cpu::log_determinant(inputs[0], outputs[0], stream());
   }
-
-  bool is_constant(size_t input) const override { return input > 0; }
 
   Shapes result_shapes(const Arrays& inputs) const override {
     square_shape(inputs[0]);
@@ -54,12 +51,7 @@ class LogDeterminant : public MatrixPrimitive {
 }  // namespace
 
 mx::array log_determinant(const mx::array& l, mx::Stream s) {
-  Arrays inputs{l};
-  if (!gpu::takes(s, l.dtype())) {
-    const auto logs = mx::log(mx::abs(diagonal(mx::stop_gradient(l, s), s), s), s);
-    inputs.push_back(scaled(sum_along(logs, -2, s), 2, s));
-  }
-  return add_node(std::make_shared<LogDeterminant>(s), inputs)[0];
+  return add_node(std::make_shared<LogDeterminant>(s), {l})[0];
 }
 
 }  // namespace mlx_cholesky

@@ -47,7 +47,10 @@ mx::array update(const std::optional<mx::array>& l, const mx::array& v, bool dow
 mx::array bordered(const mx::array& l11, const mx::array& l21, const mx::array& l22,
                    const std::optional<mx::array>& v, mx::Stream s);
 
-// The X that minimizes |A X - B|^2 + ridge |X|^2. `ridge` is (..., 1, 1).
+// {Q, R}, for an A that is not wide.
+std::pair<mx::array, mx::array> thin_qr(const mx::array& a, mx::Stream s);
+
+// The shortest X that minimizes |A X - B|^2 + ridge |X|^2. `ridge` is (..., 1, 1).
 mx::array least_squares(const mx::array& a, const mx::array& b,
                         const std::optional<mx::array>& ridge, mx::Stream s);
 

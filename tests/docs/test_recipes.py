@@ -1,12 +1,14 @@
 """docs/recipes.md, as printed."""
 
 import re
+from functools import partial
 from types import SimpleNamespace
 
 import mlx.core as mx
 import numpy as np
 import pytest
 
+import mlx_cholesky as mc
 from derivatives import gradients_of, model_gradients, worst_error
 from matrices import ANY_CONDITION, DERIVATIVE, ROOT, factor_residual, relative_error
 from mlx_cholesky._tools.inputs import gaussian, gram, positive_definite, to_mlx
@@ -64,9 +66,61 @@ def test_the_residual_form_keeps_the_digits_that_woodburys_loses():
 
 
 def test_the_gradient_of_the_low_rank_likelihood():
-    inputs = [gaussian(9), gaussian(9, 2), np.array(0.5, np.float32)]
+    inputs = [gaussian(9, seed=1), gaussian(9, 2), np.array(0.5, np.float32)]
     want = model_gradients(lambda y, f, noise: logpdf(y, 0, gram(f) + noise * np.eye(9)), inputs)
     assert worst_error(gradients_of(R.low_rank_logpdf)(*map(to_mlx, inputs)), want) < DERIVATIVE
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_density_of_the_observed_entries_and_its_gradient(dtype):
+    seen = np.array([[1, 1, 1, 1], [0, 1, 0, 1], [1, 1, 1, 0], [0, 0, 0, 0]], bool)
+    x = np.where(seen, gaussian(4, 4, dtype=dtype), np.nan)
+    inputs = [gaussian(4, dtype=dtype), positive_definite(4, dtype=dtype)]
+
+    def model(mean, cov):
+        cov = (cov + cov.T) / 2
+        return np.array([logpdf(y[i], mean[i], cov[i][:, i]) for y, i in zip(x, seen, strict=True)])
+
+    with mx.stream(mx.cpu if dtype == np.float64 else mx.default_device()):
+        given, density = list(map(to_mlx, inputs)), partial(R.observed_logpdf, to_mlx(x))
+        assert relative_error(density(*given), model(*inputs)) < 30 * np.finfo(dtype).eps
+        got = gradients_of(lambda *x: density(*x).sum())(*given)
+        assert worst_error(got, model_gradients(lambda *x: model(*x).sum(), inputs)) < DERIVATIVE
+        assert np.isnan(density(given[0], -given[1])).tolist() == [True, True, True, False]
+
+
+def test_the_complex_factor_a_solve_and_their_gradients():
+    g, b = (gaussian(2, 5, k) + 1j * gaussian(2, 5, k, seed=1) for k in (5, 3))
+    a = g @ g.conj().mT / 5 + np.eye(5, dtype=np.float32)
+    for got, want in [
+        (R.complex_cholesky(mx.array(a)), np.linalg.cholesky(a)),
+        (R.complex_solve(mx.array(a), mx.array(b)), np.linalg.solve(a, b)),
+    ]:
+        np.testing.assert_allclose(np.array(got), want, atol=5e-6)
+    assert np.isnan(np.array(R.complex_solve(mx.array(-a), mx.array(b)))).all()
+
+    def loss(xp, cholesky, solve, real, imag):
+        a = real + real.swapaxes(1, 2) + 1j * (imag - imag.swapaxes(1, 2))
+        return (cholesky(a).imag ** 2).sum() + (solve(a, xp.array(b)).real ** 2).sum()
+
+    parts = [a.real / 2, a.imag / 2]
+    got = gradients_of(partial(loss, mx, R.complex_cholesky, R.complex_solve))(*map(to_mlx, parts))
+    want = model_gradients(partial(loss, np, np.linalg.cholesky, np.linalg.solve), parts)
+    assert worst_error(got, want) < DERIVATIVE
+
+
+def test_a_newton_step_survives_the_weights_that_the_sum_does_not():
+    """Four of twelve constraints are active, as late in an interior-point method."""
+    q, g, rhs = positive_definite(10, (32,)), gaussian(32, 12, 10), gaussian(32, 10)
+    s = np.float32(np.where(np.arange(12) < 4, 1e-9, 1)) * np.ones((32, 1), np.float32)
+    z, root = 1e-9 / s, mc.cholesky(to_mlx(q))
+    w = np.sqrt(z / s)[..., None] * g
+    assert mx.isnan(mc.cholesky(to_mlx(q) + mc.gram(to_mlx(w)))).any((1, 2)).all()
+    want = np.linalg.solve(q + gram(w.mT), rhs[..., None])[..., 0]
+    assert relative_error(R.newton_step(root, *map(to_mlx, (g, s, z, rhs))), want) < 1e-2
+    gradient = mx.grad(lambda rhs: R.newton_step(root, *map(to_mlx, (g, s, z)), rhs).sum())
+    want = np.linalg.solve(q + gram(w.mT), np.ones(10))
+    assert relative_error(gradient(to_mlx(rhs)), want) < 1e-2
 
 
 @pytest.mark.parametrize("n, rank", [(6, 0), (6, 6), (80, 9)])

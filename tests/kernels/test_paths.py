@@ -1,4 +1,4 @@
-"""Each route through the product and solve kernels: whole and masked, in every layout."""
+"""Each path through the product and solve kernels: whole and masked, in every layout."""
 
 import itertools
 

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.usefixtures("kernels")
 
 # One size for several matrices in a simdgroup, two simdgroups to a matrix, more than a thread
 # holds, and several dispatches.
-each_route = pytest.mark.parametrize("n", [7, 40, 70, 260])
+each_kernel = pytest.mark.parametrize("n", [7, 40, 70, 260])
 
 
 def pivoted(a, *arguments, **options):
@@ -60,7 +60,7 @@ def test_strips_that_are_taken_off_a_copy():
     check(a, factor, pivots, rank)
 
 
-@each_route
+@each_kernel
 def test_ties_go_to_the_first_row_and_the_tolerance_is_exact(n):
     diagonal = np.resize(np.float32([0.1, 4, 0, 4, 0.1]), n)
     order = np.argsort(-diagonal, kind="stable")
@@ -71,15 +71,15 @@ def test_ties_go_to_the_first_row_and_the_tolerance_is_exact(n):
         assert pivots[:rank].tolist() == order[:rank].tolist()
 
 
-@each_route
+@each_kernel
 def test_only_the_default_stops_at_noise(n):
     diagonal = np.zeros(n, np.float32)
-    diagonal[[0, 1, -1]] = 1e-3, 1, -2e-3
+    diagonal[[0, 1, -1]] = 1e-4, 1, -2e-4
     assert pivoted(np.diag(diagonal), 4)[2] == 1
     assert pivoted(np.diag(diagonal), 4, tol=1e-5)[2] == 2
 
 
-@each_route
+@each_kernel
 @pytest.mark.parametrize("power", [-48, 62])
 def test_the_ends_of_the_range(n, power):
     a = positive_definite(n)
@@ -88,14 +88,14 @@ def test_the_ends_of_the_range(n, power):
     check(a, np.ldexp(factor, -power), pivots, rank)
 
 
-@each_route
+@each_kernel
 @pytest.mark.skipif(BACKEND == "cpu", reason="only the kernels flush denormals")
 def test_a_matrix_among_the_denormals_fails(n):
     factor, _, rank = pivoted(np.ldexp(positive_definite(n), -120), 2)
     assert np.isnan(factor).all() and rank == 0
 
 
-@each_route
+@each_kernel
 def test_a_non_finite_entry_spoils_its_matrix_once_it_is_read(n):
     a = np.stack([np.diag(np.arange(n, 0, -1, dtype=np.float32))] * 6)
     clean = pivoted(a, 3)
@@ -109,7 +109,7 @@ def test_a_non_finite_entry_spoils_its_matrix_once_it_is_read(n):
         assert same_bits(got[[2, 5]], want[[2, 5]])
 
 
-@each_route
+@each_kernel
 def test_strides_do_not_change_the_bits(n):
     a = positive_definite(n, (2,))
     odd = embedded(only_triangle(a, False), (2, 0, 1), (-1, -1, 2), (0, 1, 1))

@@ -11,7 +11,7 @@ from mlx_cholesky._tools.inputs import gaussian, gram, only_triangle, to_mlx, tr
 pytestmark = pytest.mark.usefixtures("kernels")
 
 # One size for several matrices in a simdgroup, several simdgroups to a matrix, and waves.
-each_route = pytest.mark.parametrize("n", [7, 40, 140])
+each_kernel = pytest.mark.parametrize("n", [7, 40, 140])
 
 
 def update(lower, v, **options):
@@ -61,7 +61,7 @@ def test_a_wide_downdate():
     assert is_failed(shrunk[1])
 
 
-@each_route
+@each_kernel
 @pytest.mark.parametrize("k", [0, 2, 9])
 def test_no_change_keeps_the_bits_and_turns_negative_columns(n, k):
     lower = triangular(n)
@@ -69,7 +69,7 @@ def test_no_change_keeps_the_bits_and_turns_negative_columns(n, k):
     np.testing.assert_array_equal(update(lower * signs, np.zeros((n, k), np.float32)), lower)
 
 
-@each_route
+@each_kernel
 def test_singular_factors(n):
     lower, v = triangular(n, (3,)), gaussian(3, n, 2)
     lower[0] = 0
@@ -79,7 +79,7 @@ def test_singular_factors(n):
     assert not np.array(mc.triangularize(mx.zeros((n, 3)))).any()
 
 
-@each_route
+@each_kernel
 def test_rows_whose_squares_leave_float32(n):
     scales = np.resize(np.float32([1e-28, 1e35, 1, 1e-12, 1e17]), (n, 1))
     lower, v = triangular(n), gaussian(n, 5) / np.float32(5 * n)
@@ -89,7 +89,7 @@ def test_rows_whose_squares_leave_float32(n):
     assert factor_residual(mc.triangularize(to_mlx(v * scales)) / scales, gram(v)) < ANY_CONDITION
 
 
-@each_route
+@each_kernel
 def test_a_failure_anywhere_spoils_one_whole_matrix(n):
     lower, v = triangular(n, (6,)), gaussian(6, n, 18) / np.float32(9 * n)
     clean = update(lower, v, downdate=True)
@@ -100,7 +100,7 @@ def test_a_failure_anywhere_spoils_one_whole_matrix(n):
     assert same_bits(got[2], clean[2])
 
 
-@each_route
+@each_kernel
 def test_an_overflow_and_a_downdate_to_singular_fail(n):
     identity = np.eye(n, dtype=np.float32)
     for row in (0, n - 1):
@@ -108,7 +108,7 @@ def test_an_overflow_and_a_downdate_to_singular_fail(n):
         assert is_failed(update(identity, identity[row], downdate=True))
 
 
-@each_route
+@each_kernel
 def test_strides_do_not_change_the_bits(n):
     lower, v = triangular(n, (2,)), gaussian(2, n, 17)
     odd_lower = embedded(only_triangle(lower, False), (2, 0, 1), (1, -1, 2), (0, 1, 1))

@@ -73,7 +73,7 @@ def test_a_gpu_stream_refuses_float64_or_says_that_there_is_none(form):
 @every_lower_form
 @pytest.mark.parametrize("dtype", [mx.float16, mx.int32, mx.complex64], ids=str)
 def test_other_types_are_refused(form, dtype):
-    if (form.name, dtype) == ("gram", mx.float16):
+    if form.operation.takes_half and dtype == mx.float16:
         dtype = mx.uint8
     with pytest.raises(ValueError, match="float32 or float64"):
         form(*(to_mlx(x).astype(dtype) for x in form.inputs(3)))
@@ -138,7 +138,7 @@ REFUSALS = {
         lambda: mc.solve_spd(ones(2, 2), ones(3)),
     ],
     "has m rows": [lambda: mc.lstsq(ones(3, 2), ones(2)), lambda: mc.lstsq(ones(1, 1), ones())],
-    "needs a ridge": [lambda: mc.lstsq(ones(1, 2), ones(1))],
+    "fewer rows than columns": [lambda: mc.cholesky_qr(ones(1, 2))],
     "ridge must": [
         lambda ridge=ridge: mc.lstsq(ones(2, 1), ones(2), ridge=ridge)
         for ridge in (-1, np.nan, np.inf, mx.array(1j))

@@ -70,7 +70,8 @@ def test_inverses(name, batch, n, upper):
     check(form(name, upper), positive_definite(n, batch))
 
 
-@pytest.mark.parametrize("n", affordable(1201))
+@needs_gpu
+@pytest.mark.parametrize("n", [1201])
 @pytest.mark.parametrize(
     "a_batch, b_batch, upper",
     [
@@ -87,7 +88,8 @@ def test_systems_wide_enough_for_the_largest_tiles(n, a_batch, b_batch, upper):
     check(form("cholesky_solve", upper), a, b)
 
 
-@pytest.mark.parametrize("n", affordable(1201))
+@needs_gpu
+@pytest.mark.parametrize("n", [1201])
 @pytest.mark.parametrize("name", INVERSES)
 def test_a_batch_of_large_inverses(name, n):
     check(form(name), positive_definite(n, (2,)))

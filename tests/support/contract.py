@@ -6,17 +6,17 @@ import mlx.core as mx
 import numpy as np
 import pytest
 
-from matrices import ONE_SOLVE, TWO_SOLVES, WELL_CONDITIONED, factor_residual, relative_error
+from matrices import ONE_SOLVE, WELL_CONDITIONED, factor_residual, relative_error
 from mlx_cholesky._tools.inputs import only_triangle
 from mlx_cholesky._tools.operations import OPERATIONS, Form
 
-COLUMNS = {"pivoted_cholesky": 3, "triangularize": 300, "densities": 32}  # otherwise 2
 SOLVES = ("solve_triangular", "cholesky_solve")
 INVERSES = ("tri_inv", "cholesky_inv")
 
 
 def form(name, upper=False, columns=None):
-    return Form(OPERATIONS[name], upper, COLUMNS.get(name, 2) if columns is None else columns)
+    operation = OPERATIONS[name]
+    return Form(operation, upper, operation.test_columns if columns is None else columns)
 
 
 def over(forms):
@@ -26,26 +26,24 @@ def over(forms):
 LOWER = [form(name) for name, operation in OPERATIONS.items() if not operation.is_gradient]
 FORMS = LOWER + [replace(f, upper=True) for f in LOWER if "upper" in f.options]
 SEVERAL = [f for f in LOWER if len(f.kinds) > 1]
-# Those that mx.linalg has too, or is built from: their results are as large as their matrices.
-BASIC = [f for f in FORMS if f.operation.name in ("cholesky", *SOLVES, *INVERSES)]
+BASIC = [f for f in FORMS if f.operation.is_basic]
 
 every_form, every_lower_form, every_basic_form = over(FORMS), over(LOWER), over(BASIC)
 every_form_with_several_arguments = over(SEVERAL)
-every_solve = over([f for f in BASIC if f.operation.name in SOLVES])
+every_solve = over([f for f in BASIC if len(f.kinds) > 1])
 
 
 def assert_right(form, result, inputs):
     """To the precision of the inputs."""
-    result, name, dtype = np.array(result), form.operation.name, inputs[0].dtype
+    result, solves, dtype = np.array(result), form.operation.solves, inputs[0].dtype
     assert result.dtype == dtype
-    if name == "cholesky":
+    if solves == 0:
         error, allowed = factor_residual(result, inputs[0], form.upper), WELL_CONDITIONED
     else:
-        error = relative_error(result, form.reference(*inputs))
-        allowed = ONE_SOLVE if name in ("solve_triangular", "tri_inv") else TWO_SOLVES
+        error, allowed = relative_error(result, form.reference(*inputs)), solves * ONE_SOLVE
     # In float64 the reference rounds as much as the result does.
     assert error < (allowed if dtype == np.float32 else min(allowed * 2**-28, 1e-14))
-    if name == "tri_inv":
+    if form.operation.gives == "triangle":
         np.testing.assert_array_equal(result, only_triangle(result, form.upper, 0))
 
 

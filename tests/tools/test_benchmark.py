@@ -16,29 +16,8 @@ from mlx_cholesky._tools.cases import Case
 from mlx_cholesky._tools.operations import OPERATIONS
 
 SCRIPT = ROOT / "benchmarks" / "run.py"
-SHAPES = [
-    "130",
-    "9x8",
-    "solve_triangular:70/3",
-    "cholesky_solve:5x9/1",
-    "tri_inv:40",
-    "cholesky_inv:40",
-    "likelihood:40",
-    "solve_gradient:3/500",
-    "gaussian_logpdf:3x20",
-    "cholesky_jitter:3x20",
-    "cholesky_logdet:3x20",
-    "cholesky_update:40/2",
-    "large_update:40/2",
-    "cholesky_append:40/3",
-    "triangularize:9x6/10",
-    "pivoted_cholesky:3x40/7",
-    "pivoted_cholesky:20/20",
-    *(f"{name}:3x20/2" for name in ("unit_solve", "downdate", "add_product", "solve_spd")),
-    *(f"{name}:3x20/70" for name in ("lstsq", "gram", "matmul", "densities", "spd_gradient")),
-    *(f"{name}:3x20" for name in ("density", "factor_density", "inv_spd", "logdet_spd")),
-    "cholesky_delete:3x20",
-]
+SHAPES = ["130", "solve_triangular:70/3", "solve_gradient:3/500", "pivoted_cholesky:3x40/7"]
+SHAPES += [str(Case(o.name, 20, 3, 70 if o.columns else 1)) for o in OPERATIONS.values()]
 
 # Runs the script with one entry of every factor off by a little.
 WITH_A_WRONG_FACTOR = """
@@ -115,7 +94,6 @@ def test_a_wrong_result_is_not_timed_and_fails_the_run(benchmark_script):
 
 
 def test_the_check_of_every_operation_can_fail(benchmark_script, tmp_path):
-    assert {Case.parse(shape).operation for shape in SHAPES} == set(OPERATIONS)
     options = "--contenders", "ours", "--seconds", "0.001", "--json", "run.json"
     benchmark_script(
         "--shapes", *SHAPES, *options, status=1, python_options=["-c", WITH_WRONG_RESULTS]
@@ -138,17 +116,17 @@ def test_whole_jobs_are_timed_and_their_check_can_fail(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(SCRIPT.parent)
     jobs = importlib.import_module("jobs")
     arguments = ["jobs.py", "--shrink", "100", "--json", str(tmp_path / "jobs.json")]
-    monkeypatch.setattr(jobs, "QUEUE", 1)
-    monkeypatch.setattr(jobs, "ROUNDS", 1)
+    monkeypatch.setattr(jobs, "SECONDS", 0.001)
+    monkeypatch.setattr("timing.MIN_TIMES", 1)
     if BACKEND == "cpu":  # the emulator would take minutes
         monkeypatch.setattr(sys, "argv", arguments)
-        assert not jobs.main()
+        assert not jobs.main(queue=1)
         rows = json.loads((tmp_path / "jobs.json").read_text())["rows"]
         assert [row["timings"]["ours"]["ms"] > 0 for row in rows] == [True] * len(jobs.JOBS)
     monkeypatch.setattr(sys, "argv", [*arguments, "--only", "ridge"])
     monkeypatch.setattr("toolkits.Ours.gram", lambda _, x: 1.01 * mlx_cholesky.gram(x))
-    assert jobs.main()
-    assert "the error is" in (tmp_path / "jobs.json").read_text()
+    assert jobs.main(queue=1)
+    assert "the residual is" in (tmp_path / "jobs.json").read_text()
 
 
 def test_a_malformed_shape_is_refused(benchmark_script):

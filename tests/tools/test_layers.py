@@ -5,7 +5,7 @@ import re
 from matrices import ROOT
 
 # A file may include from its own layer and from later ones. Each file of graph/ is a layer.
-GRAPH = "unused masks sums matrix_primitive closed_form base_primitive batching shapes"
+GRAPH = "unused masks once sums matrix_primitive closed_form base_primitive batching shapes"
 LAYERS = ["bindings", "ops", "primitives", *GRAPH.split(), "cpu", "gpu", "plan", "common"]
 
 

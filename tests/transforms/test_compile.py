@@ -68,8 +68,7 @@ def test_one_matrix_factored_twice(first, second):
     assert same_bits(mx.compile(twice)(a), twice(a))
 
 
-# `cholesky_delete` cuts its factor into blocks, which MLX cannot do without their shapes.
-SHAPELESS = [f for f in FORMS if f.operation.name != "cholesky_delete"]
+SHAPELESS = [f for f in FORMS if f.operation.shapeless != "never"]
 
 
 @over(SHAPELESS)
@@ -103,9 +102,7 @@ def test_info_follows_the_shape():
     assert compiled(mx.stack([mx.eye(4), -mx.eye(4), mx.eye(4)]))[1].tolist() == [0, 1, 0]
 
 
-@over(
-    [*(f for f in SHAPELESS if f.operation.name != "cholesky_append"), form("densities", False, 3)]
-)
+@over([*(f for f in SHAPELESS if f.operation.shapeless == "always"), form("densities", False, 3)])
 @pytest.mark.parametrize("first, is_shared", [(0, False), (1, False), (1, True), (3, True)])
 @pytest.mark.parametrize("mode", ["vjp", "jvp"])
 def test_one_trace_of_a_derivative_serves_every_shape(form, first, is_shared, mode):
@@ -138,12 +135,12 @@ def test_a_deletion_needs_its_shapes():
         mx.compile(form("cholesky_delete"), shapeless=True)(mx.eye(4))
 
 
-@over([f for f in SHAPELESS if not f.upper and f.name not in ("triangularize", "gram")])
+@over([f for f in SHAPELESS if not f.upper])
 def test_a_later_call_with_shapes_that_do_not_fit_is_refused(form):
     compiled = traced_once(form)
     small, large = (form.poisoned(form.inputs(n)) for n in (1, 4))
     mx.eval(compiled(*large))
-    if form.name != "lstsq":
+    if any(kind.axes == "nn" for kind in form.kinds):
         with pytest.raises(ValueError, match=r"square|do not fit"):
             compiled(*(mx.ones((4, 5)) if x.shape == (4, 4) else x for x in large))
     if len(large) > 1:

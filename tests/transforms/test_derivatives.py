@@ -151,22 +151,11 @@ def test_the_tangent_of_what_is_not_read_is_ignored_or_averaged(form):
     got, want = (along(form, t)(*form.poisoned(inputs))[0] for t in (other, clean))
     assert np.isfinite(np.array(got)).all()
     # A trace sums the two triangles of the tangent in another order.
-    is_trace = form.operation.name in ("density", "densities", "logdet_spd")
+    is_trace = form.operation.gives == "number" and form.kinds[-1].read == "symmetric"
     assert same_bits(got, want) or (is_trace and worst_error([got], [want]) < 1e-6)
 
 
-TRIANGLES = (
-    "cholesky",
-    "cholesky_jitter",
-    "tri_inv",
-    "cholesky_update",
-    "cholesky_append",
-    "cholesky_delete",
-    "triangularize",
-)
-
-
-@over([f for f in FORMS if f.operation.name in TRIANGLES])
+@over([f for f in FORMS if f.operation.gives == "triangle"])
 def test_the_cotangent_of_the_zero_triangle_is_ignored(form):
     """It is infinite for a loss such as log(L), whose derivative there is 1 / 0."""
     inputs = form.inputs(9)

@@ -103,7 +103,7 @@ def test_gradient_of_a_tangent_with_broadcast_arguments(form, batch, rhs):
 
 @every_basic_form
 def test_gradient_through_mapped_cotangents(form):
-    """The one route on which triangular operands of a product are broadcast."""
+    """The one case in which triangular operands of a product are broadcast."""
     inputs = form.inputs(3)
     cotangents = gaussian(2, *form.reference(*inputs).shape, seed=1) / 4
 

@@ -18,7 +18,7 @@ from derivatives import (
     worst_error,
 )
 from matrices import DERIVATIVE, same_bits
-from mlx_cholesky._tools.inputs import CORNER, SQUARE, STRICT_TRIANGLE, SYMMETRIC, to_mlx
+from mlx_cholesky._tools.inputs import to_mlx
 
 pytestmark = pytest.mark.usefixtures("kernels", "unfused")
 
@@ -72,8 +72,6 @@ def test_a_complex_tangent_and_a_misshapen_cotangent_are_refused():
 
 # All at once
 
-# How each kind of argument grows when the underlying covariance is multiplied by a scale squared.
-DEGREE = {SYMMETRIC: 2, CORNER: 2, STRICT_TRIANGLE: 0, SQUARE: 0}
 REFUSED_TYPES = [mx.float16, mx.bfloat16, mx.int32, mx.complex64]
 
 
@@ -121,15 +119,12 @@ def test_types_scales_and_failures_under_the_transformations(
     )
     tangents = [np.round(2 * t) + 0 for t in noise_like(inputs, seed=1)]
     if dtype is None:
-        refused = data.draw(st.sampled_from(REFUSED_TYPES[2 * (form.name == "gram") :]))
+        refused = data.draw(st.sampled_from(REFUSED_TYPES[2 * form.operation.takes_half :]))
         with pytest.raises(ValueError, match="float32 or float64"):
             function(*(to_mlx(x).astype(refused) for x in inputs + tangents))
         return
 
-    degrees = [DEGREE.get(kind, 1) for kind in form.kinds]
-    if "append" in form.name:
-        degrees[1] = 2
-    inputs = [x * 2.0 ** (exponent * degree) for x, degree in zip(inputs, degrees, strict=True)]
+    inputs = [x * 2.0 ** (exponent * k.degree) for x, k in zip(inputs, form.kinds, strict=True)]
     with mx.stream(mx.cpu):
         exact = [to_mlx(np.float64(x)) for x in inputs + tangents]
         want = [form.reference(*inputs)] if mode == "value" else transformed(form, mode, ())(*exact)
@@ -151,13 +146,15 @@ def test_types_scales_and_failures_under_the_transformations(
 def spoil(form, inputs, fault, data):
     """Put a fault where it must show in the middle problem's results, if there is such a place."""
     pairs = zip(form.kinds, inputs, strict=True)
-    kind, x = max(pairs, key=lambda pair: (pair[0] in DEGREE, len(pair[0].axes)))
-    if fault is None or DEGREE.get(kind) == 0 or form.name == "cholesky_logdet":
+    kind, x = max(
+        pairs,
+        key=lambda pair: (pair[0].read == "symmetric", pair[0].degree == 0, len(pair[0].axes)),
+    )
+    if fault is None or kind.degree == 0:
         return False
-    row = data.draw(st.integers(0, min(x.shape[-2:]) - 1))
-    if form.operation.name == "cholesky_delete":
-        row = x.shape[-1] - 1  # the deleted row is not read
-    if kind.read == "symmetric" and "pivoted" not in form.name and fault == "indefinite":
+    # A matrix with a row too many loses one in the middle, which is not read.
+    row = -1 if kind.axes == "pp" else data.draw(st.integers(0, min(x.shape[-2:]) - 1))
+    if kind.read == "symmetric" and fault == "indefinite":
         x[1, row, row] = -1 - abs(x[1, row, row])
     else:
         # The reciprocal of an infinite diagonal entry is a fair zero, so a triangle gets NaN.
@@ -182,6 +179,6 @@ def test_a_shapeless_call_whose_broadcasting_changes_is_right_or_refused(form, m
             got = compiled(*given, *tangents)
         except ValueError as error:
             assert mode == "vjp"
-            assert "along other axes" in str(error) or "append" in form.name
+            assert "along other axes" in str(error) or form.operation.shapeless == "value"
             return
         assert worst_error(got, function(*given, *tangents)) < DERIVATIVE

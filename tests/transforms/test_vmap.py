@@ -60,7 +60,7 @@ def test_maps_of_derivatives(form):
 
 @every_lower_form
 def test_a_second_derivative_through_a_map(form):
-    inputs = form.inputs(70 if form.name.startswith("log") else 3, (2,))  # 70: a tree of sums
+    inputs = form.inputs(70 if form.operation.gives == "number" else 3, (2,))  # 70: a tree of sums
     direction = [np.ones_like(x) * np.abs(x).mean() for x in inputs]
     got, want = (
         along(gradients_of(loss_of(f)), direction)(*form.poisoned(inputs))

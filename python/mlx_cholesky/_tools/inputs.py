@@ -74,6 +74,7 @@ class Kind:
     # What Gaussian entries are multiplied by, from n and k. Triangles come from factors instead.
     scale: Callable[[int, int], float] = lambda n, k: 1
     seed: int = 0
+    degree: int = 1  # the power of the variables' unit that its entries have
 
     def shape(self, n: int, k: int) -> tuple[int, ...]:
         sizes = {"n": n, "k": k, "1": 1, "m": max(k, 3 * n), "p": n + 1}
@@ -100,9 +101,11 @@ class Kind:
         return x if self.read == "all" else only_triangle(x, upper, 0, self.read == "strict")
 
 
-SYMMETRIC, CORNER = Kind("nn", "symmetric"), Kind("kk", "symmetric", seed=1)
-TRIANGLE, STRICT_TRIANGLE = Kind("nn", "triangle"), Kind("nn", "strict")
-SQUARE, COLUMNS, POINT, MEAN = Kind("nn", seed=6), Kind("nk"), Kind("n", seed=5), Kind("n", seed=4)
+SYMMETRIC, CORNER = Kind("nn", "symmetric", degree=2), Kind("kk", "symmetric", seed=1, degree=2)
+TRIANGLE, STRICT_TRIANGLE = Kind("nn", "triangle"), Kind("nn", "strict", degree=0)
+SQUARE, COLUMNS = Kind("nn", seed=6, degree=0), Kind("nk")
+POINT, MEAN = Kind("n", seed=5), Kind("n", seed=4)
 POINTS, TALL, TARGET = Kind("kn", seed=2), Kind("mn"), Kind("m1", seed=3)
 # Small enough to take off any positive definite example.
 SMALL_COLUMNS = Kind("nk", scale=lambda n, k: max(64 * n, 16 * k, 1) ** -0.5)
+BORDER = Kind("nk", scale=SMALL_COLUMNS.scale, degree=2)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import mlx.core as mx
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from .. import _ext, linalg
 from . import references
 from .inputs import (
+    BORDER,
     COLUMNS,
     CORNER,
     MEAN,
@@ -42,12 +43,19 @@ class Operation:
     # In float64, of the arguments as they are read. It takes `options` as the function does.
     reference: Callable[..., Matrices]
     flops: Callable[[int, int], float]  # the textbook count, from N and COLUMNS
-    # [BATCHx]N[/COLUMNS] for the self-check: small, ragged, and on every route of the planners.
+    # [BATCHx]N[/COLUMNS] for the self-check: small, ragged, and on each path of the planners.
     shapes: str
     options: tuple[str, ...] = ()  # "upper", or "max_rank", which is COLUMNS
     columns: Callable[[int], int] | None = None  # the default, from N, if it takes COLUMNS
     result: int | None = None  # which one the reference gives, of several
     is_gradient: bool = False
+    # The rest are for the tests that run on every row.
+    gives: Literal["array", "triangle", "number"] = "array"  # for each entry of the batch
+    is_basic: bool = False  # mx.linalg has it, or is built from it: it is tested more widely
+    solves: int = 2  # it may err like so many substitutions; with 0, its residual is judged
+    test_columns: int = 2
+    shapeless: Literal["always", "value", "never"] = "always"  # what compiles without shapes
+    takes_half: bool = False
 
 
 @dataclass(frozen=True)
@@ -123,6 +131,10 @@ def _densities(x: mx.array, mean: mx.array, cov: mx.array, **options: Any) -> mx
     return linalg.gaussian_logpdf(x, mean, cov, **options)
 
 
+def _qr_flops(n: int, k: int) -> float:
+    return 2 * n**2 * (max(k, 3 * n) - n / 3)
+
+
 def _one(n: int) -> int:
     return 1
 
@@ -138,21 +150,23 @@ _TABLE = [
     Operation(
         "cholesky", linalg.cholesky, (SYMMETRIC,), reference_factor, lambda n, k: n**3 / 3,
         "70x3 35x7 19x13 9x29 3x35 3x60 2x150 601 25x200", UPPER,
+        gives="triangle", is_basic=True, solves=0,
     ),
     Operation(
         "cholesky_jitter", linalg.cholesky_jitter, (SYMMETRIC,), reference_factor,
-        lambda n, k: n**3 / 3, "5x7 3x40 2x90", UPPER, result=0,
+        lambda n, k: n**3 / 3, "5x7 3x40 2x90", UPPER, result=0, gives="triangle",
     ),
     Operation(
         "pivoted_cholesky", linalg.pivoted_cholesky, (SYMMETRIC,),
         lambda a, max_rank: references.greedy_factor(a, max_rank)[0],
         lambda n, k: min(n, k) ** 2 * (n - 2 * min(n, k) / 3), "9x6 2x29/9 150/70 270/40",
-        ("max_rank",), _all, result=0,
+        ("max_rank",), _all, result=0, test_columns=3,
     ),
     Operation(
         "solve_triangular", linalg.solve_triangular, (TRIANGLE, COLUMNS),
         lambda a, b, upper: np.linalg.solve(a, b), lambda n, k: n**2 * k,
         "9x13/3 2x29/17 301/1 2x250/3 230/13 210/40 3x41/2 150/139 2x200/132", UPPER, _one,
+        is_basic=True, solves=1,
     ),
     Operation(
         "unit_solve", partial(linalg.solve_triangular, unit_diagonal=True),
@@ -162,7 +176,7 @@ _TABLE = [
     Operation(
         "cholesky_solve", linalg.cholesky_solve, (TRIANGLE, COLUMNS),
         lambda l, b, upper: np.linalg.solve(gram(l, upper), b), lambda n, k: 2 * n**2 * k,
-        "2x70/3", UPPER, _one,
+        "2x70/3", UPPER, _one, is_basic=True,
     ),
     Operation(
         "solve_spd", linalg.solve_spd, (SYMMETRIC, COLUMNS),
@@ -170,8 +184,20 @@ _TABLE = [
         UPPER, _one,
     ),
     Operation(
-        "lstsq", linalg.lstsq, (TALL, TARGET), references.lstsq,
-        lambda n, k: 2 * n**2 * (max(k, 3 * n) - n / 3), "3x7/150 70/1100", columns=_one,
+        "lstsq", linalg.lstsq, (TALL, TARGET), references.lstsq, _qr_flops, "3x7/150 70/1100",
+        columns=_one,
+    ),
+    Operation(
+        "wide_lstsq", linalg.lstsq, (Kind("nm"), ONE_COLUMN), lambda a, b: np.linalg.pinv(a) @ b,
+        _qr_flops, "3x7/150", columns=_one,
+    ),
+    Operation(
+        "cholesky_qr", linalg.cholesky_qr, (TALL,), lambda a: references.qr(a)[0],
+        lambda n, k: 2 * _qr_flops(n, k), "3x7/150 40/300", columns=_one, result=0,
+    ),
+    Operation(
+        "qr_triangle", lambda a, **options: linalg.cholesky_qr(a, **options)[1], (TALL,),
+        lambda a: references.qr(a)[1], _qr_flops, "3x7/150", columns=_one,
     ),
     Operation(
         "inv_spd", linalg.inv_spd, (SYMMETRIC,), lambda a, upper: np.linalg.inv(a),
@@ -179,11 +205,11 @@ _TABLE = [
     ),
     Operation(
         "logdet_spd", linalg.logdet_spd, (SYMMETRIC,), lambda a, upper: np.linalg.slogdet(a)[1],
-        lambda n, k: n**3 / 3, "2x40", UPPER,
+        lambda n, k: n**3 / 3, "2x40", UPPER, gives="number",
     ),
     Operation(
         "gram", linalg.gram, (POINTS,), lambda x: t(x) @ x, lambda n, k: n**2 * k, "2x70/90",
-        columns=_all,
+        columns=_all, takes_half=True,
     ),
     Operation(
         "matmul", linalg.matmul, (SQUARE, COLUMNS), np.matmul, lambda n, k: 2 * n**2 * k,
@@ -191,20 +217,20 @@ _TABLE = [
     ),
     Operation(
         "tri_inv", linalg.tri_inv, (TRIANGLE,), lambda a, upper: np.linalg.inv(a),
-        lambda n, k: n**3 / 3, "2x10 2x100", UPPER,
+        lambda n, k: n**3 / 3, "2x10 2x100", UPPER, gives="triangle", is_basic=True, solves=1,
     ),
     Operation(
         "cholesky_inv", linalg.cholesky_inv, (TRIANGLE,),
         lambda l, upper: np.linalg.inv(gram(l, upper)), lambda n, k: 2 * n**3 / 3,
-        "2x3 2x7 2x13 2x29 2x100", UPPER,
+        "2x3 2x7 2x13 2x29 2x100", UPPER, is_basic=True,
     ),
     Operation(
         "cholesky_logdet", linalg.cholesky_logdet, (TRIANGLE,),
-        lambda l: np.linalg.slogdet(gram(l))[1], lambda n, k: n, "3x10 2x150",
+        lambda l: np.linalg.slogdet(gram(l))[1], lambda n, k: n, "3x10 2x150", gives="number",
     ),
     Operation(
         "density", linalg.gaussian_logpdf, (POINT, MEAN, SYMMETRIC), references.logpdf,
-        lambda n, k: n**3 / 3, "3x10", UPPER,
+        lambda n, k: n**3 / 3, "3x10", UPPER, gives="number",
     ),
     Operation(
         "factor_density", _factor_density, (POINT, MEAN, TRIANGLE),
@@ -215,11 +241,12 @@ _TABLE = [
         "densities", _densities, (POINTS, MEAN, SYMMETRIC),
         lambda x, mean, cov: references.logpdf(x, mean[..., None, :], cov[..., None, :, :]),
         lambda n, k: n**3 / 3 + n**2 * k, "2x5/40 2x21/150 2x39/70 2x70/35", columns=_one,
+        gives="number", test_columns=32,
     ),
     Operation(
         "cholesky_update", linalg.cholesky_update, (TRIANGLE, SMALL_COLUMNS),
         partial(references.update, 1), lambda n, k: 2 * n**2 * k, "9x6/2 150/1 131/1 530/256",
-        UPPER, _one,
+        UPPER, _one, gives="triangle",
     ),
     # With entries of unit variance, V is large beside L.
     Operation(
@@ -231,17 +258,18 @@ _TABLE = [
         partial(references.update, -1), lambda n, k: 2 * n**2 * k, "2x29/3 100/40", UPPER, _one,
     ),
     Operation(
-        "cholesky_append", linalg.cholesky_append, (TRIANGLE, SMALL_COLUMNS, CORNER),
+        "cholesky_append", linalg.cholesky_append, (TRIANGLE, BORDER, CORNER),
         references.append, lambda n, k: ((n + k) ** 3 - n**3) / 3, "2x70/3", UPPER, _one,
+        gives="triangle", shapeless="value",
     ),
     Operation(
         "cholesky_delete", _delete, (Kind("pp", "triangle"),), references.delete, lambda n, k: n**2,
-        "2x70 250", UPPER,
+        "2x70 250", UPPER, gives="triangle", shapeless="never",
     ),
     Operation(
         "triangularize", linalg.triangularize, (COLUMNS,), references.root,
         lambda n, k: 2 * min(n, k) ** 2 * (max(n, k) - min(n, k) / 3), "9x6/15 2x13/30 70/150",
-        columns=_all,
+        columns=_all, gives="triangle", test_columns=300,
     ),
     Operation(
         "add_product", partial(_ext.add_product, sign=-1), (COLUMNS, SQUARE, SMALL_COLUMNS),

@@ -65,7 +65,7 @@ def steps(case: Case, target: str = "metal", upper: bool = False, layouts: str =
     with mx.stream(mx.cpu):  # every build can put nodes there
         shapes = (case.batch_shape + kind.shape(case.n, case.columns) for kind in form.kinds)
         arrays = laid_out(map(mx.zeros, shapes), layouts)
-        return steps_of([_ext.as_for_kernels(lambda: form(*arrays))], target)
+        return steps_of([form(*arrays)], target)
 
 
 def dispatches(

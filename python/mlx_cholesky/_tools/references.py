@@ -40,8 +40,14 @@ def delete(l: Matrices, upper: bool) -> Matrices:
     return reference_factor(np.delete(np.delete(gram(l, upper), index, -1), index, -2), upper)
 
 
-def lstsq(a: Matrices, b: Matrices) -> Matrices:
+def qr(a: Matrices) -> tuple[Matrices, Matrices]:
     q, r = np.linalg.qr(a)
+    signs = np.sign(r.diagonal(0, -2, -1))
+    return q * signs[..., None, :], r * signs[..., None]
+
+
+def lstsq(a: Matrices, b: Matrices) -> Matrices:
+    q, r = qr(a)
     return np.asarray(np.linalg.solve(r, t(q) @ b))
 
 

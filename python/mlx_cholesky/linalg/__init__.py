@@ -9,7 +9,7 @@ from ._arguments import Backend as Backend
 from ._arguments import StreamOrDevice as StreamOrDevice
 from ._arguments import backend
 from ._densities import cholesky_logdet, gaussian_logpdf, logdet_spd
-from ._factors import cholesky, cholesky_ex, cholesky_jitter, pivoted_cholesky
+from ._factors import cholesky, cholesky_ex, cholesky_jitter, cholesky_qr, pivoted_cholesky
 from ._products import gram, matmul
 from ._solves import (
     cholesky_inv,
@@ -31,6 +31,7 @@ __all__ = [
     "cholesky_inv",
     "cholesky_jitter",
     "cholesky_logdet",
+    "cholesky_qr",
     "cholesky_solve",
     "cholesky_update",
     "gaussian_logpdf",

@@ -1,4 +1,4 @@
-"""Factorizations of a symmetric matrix."""
+"""Factorizations."""
 
 import mlx.core as mx
 import numpy as np
@@ -133,3 +133,24 @@ def pivoted_cholesky(
         ([[1.0, 0.0], [2.0, 0.0]], [1, -1], 1)
     """
     return _ext.pivoted_cholesky(a, max_rank, tol, stream)
+
+
+def cholesky_qr(a: mx.array, *, stream: StreamOrDevice = None) -> tuple[mx.array, mx.array]:
+    """Find the thin QR factorization, by Cholesky factorizations of Gram matrices.
+
+    The columns' units do not matter. Columns that are dependent to within rounding give NaN in both
+    results.
+
+    Args:
+        a: Matrices of shape ``(..., m, n)``, with ``m`` at least ``n``.
+        stream: Where to run. Defaults to the default device's stream.
+
+    Returns:
+        ``(q, r)`` with ``q @ r == a``. ``q`` has the shape of ``a``, and orthonormal columns. ``r``
+        is upper triangular, with a positive diagonal.
+
+    Example:
+        >>> round(cholesky_qr(mx.array([[3.0], [4.0]]))[1].item(), 4)
+        5.0
+    """
+    return _ext.cholesky_qr(a, stream)

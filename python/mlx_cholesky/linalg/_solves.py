@@ -76,11 +76,12 @@ def lstsq(
 ) -> mx.array:
     """Find the ``x`` that minimizes ``|a @ x - b|**2 + ridge * |x|**2``.
 
-    It is as accurate as a QR solve, whatever the columns' units. Columns that are dependent to
-    within rounding give NaN, unless the ridge sets them apart.
+    If several do, as for a wide ``a`` with no ridge, it is the shortest. The value and its
+    derivatives are as accurate as a QR solve's, whatever the units. A tall ``a``'s columns, or a
+    wide one's rows, give NaN if they are dependent to within rounding, despite the ridge.
 
     Args:
-        a: Matrices of shape ``(..., m, n)``. With no ridge, ``m`` must be at least ``n``.
+        a: Matrices of shape ``(..., m, n)``.
         b: One vector of shape ``(m,)``, or matrices of shape ``(..., m, k)`` whose batch axes
             broadcast against those of ``a``.
         ridge: A number, or an array that broadcasts against the batch axes. It has a gradient.

@@ -58,8 +58,8 @@ void sum_partials(Plan& plan, const Product& p, int depth,
 }
 
 void portable::multiply(Plan& plan, const Product& p) {
-  const GemmArguments tiled{p.batch, p.a, p.b, p.s, p.c, p.sign, p.mirrored, p.split_depth};
-  if (p.split_depth > 0) return plan.add(tiled);
+  const GemmArguments tiled{p.batch, p.a, p.b, p.s, p.c, p.sign, p.mirrored, p.partial_depth};
+  if (p.partial_depth > 0) return plan.add(tiled);
   if (std::max({p.c.rows, p.c.cols, p.a.cols}) <= kBlock) {
     return plan.add(GemmSmallArguments{p.batch, p.a, p.b, p.s, p.c, p.sign, p.mirrored});
   }
@@ -68,7 +68,7 @@ void portable::multiply(Plan& plan, const Product& p) {
   sum_partials(plan, p, split.depth, [&](const View& partials) {
     if (split.is_thin) return plan.add(DotsArguments{p.batch, p.a, p.b, partials});
     multiply(plan,
-             {.batch = p.batch, .a = p.a, .b = p.b, .c = partials, .split_depth = split.depth});
+             {.batch = p.batch, .a = p.a, .b = p.b, .c = partials, .partial_depth = split.depth});
   });
 }
 

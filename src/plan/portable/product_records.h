@@ -16,7 +16,7 @@ struct Record<GemmArguments> {
             layout_of(p.b, kTile, kStepDepth) & allowed};
   }
   static Grid grid(const auto& p) {
-    const int64_t partials = p.split_depth > 0 ? ceil_div(p.a.cols, p.split_depth) : 1;
+    const int64_t partials = p.partial_depth > 0 ? ceil_div(p.a.cols, p.partial_depth) : 1;
     return {ceil_div(p.c.rows, kTile) * ceil_div(p.c.cols, kTile) * partials, p.batch.count};
   }
   static int64_t multiply_adds(const auto& p) {

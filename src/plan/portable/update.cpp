@@ -1,5 +1,5 @@
 // The update: [L V] is reflected into [M 0], as by LAPACK's tpqrt, a chunk of V's columns at a
-// time. V V^T is never formed. A large matrix first tries a faster route, from update.h.
+// time. V V^T is never formed. A large matrix first tries a faster method, from update.h.
 
 #include "plan/portable/update.h"
 #include "plan/portable/factor_records.h"

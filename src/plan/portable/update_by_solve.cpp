@@ -30,7 +30,7 @@ Remainders solve_in_strips(Plan& plan, const Update& u, const View& p, int width
                            .a = submatrix(lower(u.l), width, 0, below, passed * width),
                            .b = transposed(rows(p, 0, passed * width)),
                            .c = w,
-                           .split_depth = width});
+                           .partial_depth = width});
     plan.add(RunningSumsArguments{u.batch, rows(u.v, width, n), w, width});
     return {w, 0};
   }

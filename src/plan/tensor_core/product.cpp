@@ -33,7 +33,7 @@ bool multiply_split_k(Plan& plan, const Product& p) {
   if (split.is_thin || !split.pays || (fills && suits(plan.tuning(), p))) return false;
   sum_partials(plan, p, split.depth, [&](const View& partials) {
     multiply(plan,
-             {.batch = p.batch, .a = p.a, .b = p.b, .c = partials, .split_depth = split.depth});
+             {.batch = p.batch, .a = p.a, .b = p.b, .c = partials, .partial_depth = split.depth});
   });
   return true;
 }
@@ -41,8 +41,8 @@ bool multiply_split_k(Plan& plan, const Product& p) {
 }  // namespace
 
 bool multiply(Plan& plan, const Product& p) {
-  if (p.split_depth > 0) {
-    plan.add(PartialsArguments{p.batch, p.a, p.b, p.c, p.split_depth, plan.tuning().target});
+  if (p.partial_depth > 0) {
+    plan.add(PartialsArguments{p.batch, p.a, p.b, p.c, p.partial_depth, plan.tuning().target});
     return true;
   }
   if (multiply_split_k(plan, p)) return true;

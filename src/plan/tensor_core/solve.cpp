@@ -11,7 +11,7 @@ namespace {
 
 bool has_few_columns(const Tuning& tuning, const Substitution& p) {
   if (!p.x.above) return false;
-  // The route for few columns passes over L once for every eight. The route by strips takes about
+  // The solve for few columns passes over L once for every eight. The solve by strips takes about
   // as long as three passes, plus a serial chain that lasts as long as reading this many rows.
   constexpr int64_t kPassesOfStrips = 3, kRowsOfChain = 90'000;
   const int64_t passes = ceil_div(p.x.cols, kVectorColumns);

@@ -35,7 +35,7 @@ struct Ampere {
   static __device__ void sync_cluster() { __syncthreads(); }
 
   static __device__ void wait(Mbarrier& barrier, int parity) {
-    while (!mbarrier_has_ended(barrier, parity)) {
+    while (!ptx::mbarrier_test_wait_parity(&barrier, parity)) {
     }
   }
 

@@ -212,7 +212,7 @@ class FactorTask {
     if (!has_diagonal() && which <= kProbe) atomicAdd(&remainder()->left, own.left);
     if (has_diagonal()) {
       Gpu::fence_shared();
-      mbarrier_arrive(memory_.split_is_split);
+      ptx::mbarrier_arrive(&memory_.split_is_split);
     }
     hand_over<kSplitTileIsReady>();
   }
@@ -281,7 +281,7 @@ __global__ void __launch_bounds__(kPanelThreads, Gpu::kResidentPanels)
     factor_panel(const __grid_constant__ Launch<FactorPanelArguments> launch) {
   auto& memory = shared_memory<typename FactorTask<Gpu>::Memory>();
   if (threadIdx.x == 0) {
-    mbarrier_init(memory.split_is_split, chol::kTileThreads);
+    ptx::mbarrier_init(&memory.split_is_split, chol::kTileThreads);
     memory.ring.init(kConsumerWarps);
   }
   const bool is_beside_update = launch.arguments.updated.cols > 0;

@@ -155,7 +155,8 @@ class ProductTask {
     __syncwarp();
     const int col = left_ / kTile + lane_index();
     if (lane_index() < kBSplitTiles && col < p_.updated.cols) {
-      add_release(flag_of(buffers_[5], p_.updated, top / kTile, col), 1);
+      atomic(flag_of(buffers_[5], p_.updated, top / kTile, col))
+          .fetch_add(1, ::cuda::memory_order_release);
     }
   }
 

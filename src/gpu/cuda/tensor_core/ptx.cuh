@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <cuda/atomic>
+#include <cuda/ptx>
 
 namespace mlx_cholesky::cuda::tensor_core {
 
@@ -37,24 +39,7 @@ __device__ void barrier_arrive() {
 // An mbarrier's phase ends once all its arrivals are in.
 using Mbarrier = uint64_t;
 
-__device__ inline void mbarrier_init(Mbarrier& barrier, int arrivals) {
-  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&barrier)), "r"(arrivals)
-               : "memory");
-}
-
-__device__ inline void mbarrier_arrive(Mbarrier& barrier) {
-  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(&barrier)) : "memory");
-}
-
-__device__ inline bool mbarrier_has_ended(Mbarrier& barrier, int parity) {
-  uint32_t ended;
-  asm volatile(
-      "{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-      : "=r"(ended)
-      : "r"(shared_address(&barrier)), "r"(parity)
-      : "memory");
-  return ended;
-}
+namespace ptx = ::cuda::ptx;
 
 __device__ inline void copy_async(float* shared, const float* global) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(shared)),
@@ -88,29 +73,10 @@ __device__ inline void add_pair(float* global, float x, float y) {
                : "memory");
 }
 
-// Words that pass between thread blocks.
-__device__ inline void store_release(int* flag, int value) {
-  asm volatile("st.release.gpu.b32 [%0], %1;" ::"l"(flag), "r"(value) : "memory");
-}
-
-__device__ inline void add_release(int* flag, int value) {
-  asm volatile("red.release.gpu.add.s32 [%0], %1;" ::"l"(flag), "r"(value) : "memory");
-}
-
-__device__ inline int load_acquire(const int* flag) {
-  int value;
-  asm volatile("ld.acquire.gpu.b32 %0, [%1];" : "=r"(value) : "l"(flag) : "memory");
-  return value;
-}
-
-__device__ inline void store_relaxed(uint32_t* word, uint32_t value) {
-  asm volatile("st.relaxed.gpu.b32 [%0], %1;" ::"l"(word), "r"(value) : "memory");
-}
-
-__device__ inline uint32_t load_relaxed(const uint32_t* word) {
-  uint32_t value;
-  asm volatile("ld.relaxed.gpu.b32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
-  return value;
+// A word that passes between thread blocks.
+template <typename T>
+__device__ auto atomic(const T* word) {
+  return ::cuda::atomic_ref<T, ::cuda::thread_scope_device>(*const_cast<T*>(word));
 }
 
 // Four 8 x 8 matrices of fp16. Each lane points at one row, and gets two entries of each matrix.

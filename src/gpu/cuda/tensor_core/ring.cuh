@@ -18,8 +18,8 @@ class Ring {
   // By one thread. A barrier for the whole cluster must follow.
   __device__ void init(int consumer_warps) {
     for (int slot = 0; slot < Stages; ++slot) {
-      mbarrier_init(full_[slot], Gpu::kArrivalsOfCopies);
-      mbarrier_init(empty_[slot], (kLanes + Cluster - 1) * consumer_warps);
+      ptx::mbarrier_init(&full_[slot], Gpu::kArrivalsOfCopies);
+      ptx::mbarrier_init(&empty_[slot], (kLanes + Cluster - 1) * consumer_warps);
     }
     Gpu::fence_shared();
   }
@@ -57,7 +57,7 @@ class Ring {
 
   // Every lane arrives for its own reads, which is an order that racecheck can follow.
   __device__ void release(unsigned stage) {
-    mbarrier_arrive(empty_[stage % Stages]);
+    ptx::mbarrier_arrive(&empty_[stage % Stages]);
     if constexpr (Cluster > 1) {
       static_assert(Cluster == 2);
       __syncwarp();
@@ -80,7 +80,7 @@ class Ring {
 // Spins until a flag has reached `least`, and returns it.
 __device__ inline int await(const int* flag, int least) {
   int value;
-  do value = load_acquire(flag);
+  do value = atomic(flag).load(::cuda::memory_order_acquire);
   while (value < least);
   return value;
 }
@@ -104,7 +104,7 @@ __device__ void take_over() {
 
 __device__ inline void publish(int* flag, int value) {
   __syncwarp();
-  if (lane_index() == 0) store_release(flag, value);
+  if (lane_index() == 0) atomic(flag).store(value, ::cuda::memory_order_release);
 }
 
 }  // namespace mlx_cholesky::cuda::tensor_core

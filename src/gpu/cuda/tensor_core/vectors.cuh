@@ -97,7 +97,8 @@ class VectorsTask {
     for (int col = 0; col < kVectorColumns; ++col) {
       const uint32_t* first = mailbox(col, group) + warp_ / kBlocks * 2 * kBlock;
       for (int half = 0; half < 2; ++half) {
-        words[col][half] = col < cols_ ? load_relaxed(first + half * kBlock) : 1;
+        words[col][half] =
+            col < cols_ ? atomic(first + half * kBlock).load(::cuda::memory_order_relaxed) : 1;
         complete &= words[col][half] != 0;
       }
     }
@@ -181,7 +182,8 @@ class VectorsTask {
         }
       }
       if (group_ + 1 < p_.groups) {
-        store_relaxed(mailbox(warp_, group_) + block * kBlock, max(~__float_as_uint(result), 1u));
+        atomic(mailbox(warp_, group_) + block * kBlock)
+            .store(max(~__float_as_uint(result), 1u), ::cuda::memory_order_relaxed);
       }
       chol::put(out(), column, group_ * kVectorRows + block * kBlock + lane, result);
 #pragma unroll
