@@ -71,6 +71,11 @@ def clusters(points: int, components: int = 64, n: int = 39) -> Data:
     return [x, means, roots @ roots.mT, np.eye(n)]
 
 
+def shares(points: int, components: int, n: int) -> Data:
+    """Points, the components' weights for each, and their centers."""
+    return [features(points, n), np.exp(normal(components, points)), normal(components, n)]
+
+
 def tracks(count: int) -> Data:
     """Positions, velocities and accelerations in space. Each track's sensor has its own noise."""
     motion = np.kron([[1, 0.1, 0.005], [0, 1, 0.1], [0, 0, 1]], np.eye(MEASURED))
@@ -98,7 +103,7 @@ def em_step(k: Toolkit, x: Array, means: Array, covs: Array, identity: Array) ->
     weights = k.softmax(k.densities(x, means, covs, identity))
     weights = weights / weights.sum(1)[:, None]
     means = k.matmul(weights, x)
-    return k.gram(k.xp.sqrt(weights)[:, :, None] * (x - means[:, None]))
+    return k.weighted_gram(x, weights, means)
 
 
 def smoother(k: Toolkit, seen: Array, noise: Array, motion: Array, prior: Array) -> Array:
@@ -133,6 +138,15 @@ def call(name: str) -> Function:
     return lambda k, *data: getattr(k, name)(*data)
 
 
+def weighted(points: int, n: int, components: int) -> Job:
+    name = f"weighted `gram`: {points} x {n}, {components} components"
+    return Job(name, lambda d: shares(points // d, components, n), call("weighted_gram"), BOTH)
+
+
+def pairs(count: int, columns: int) -> Data:
+    return [normal(count, STATES, STATES), normal(count, STATES, columns, seed=1)]
+
+
 BOTH = ("torch", "jax")
 JOBS = [
     Job("Gaussian process: 4096 points", lambda d: surface(4096 // d), gaussian_process, BOTH),
@@ -147,13 +161,22 @@ JOBS = [
     Job("`gram`: 100000 x 256", lambda d: [features(100000 // d, 256)], call("gram")),
     Job("`lstsq`: 100000 x 256", lambda d: regression(100000 // d, 256), call("lstsq")),
     Job("`gram`: 1000000 x 64", lambda d: [features(1000000 // d, 64)], call("gram")),
+    Job("`gram`: 200000 of 32 x 3", lambda d: [features(200000 // d, 32, 3)], call("gram")),
+    Job("`gram`: 100000 of 128 x 3", lambda d: [features(100000 // d, 128, 3)], call("gram")),
+    weighted(200000, 39, 64),
+    weighted(500000, 13, 10),
+    weighted(100000, 64, 16),
+    Job("`matmul`: 262144 of 9 x 9 by 9 x 9", lambda d: pairs(262144 // d, 9), call("matmul")),
+    Job("`matmul`: 262144 of 9 x 9 by 9 x 1", lambda d: pairs(262144 // d, 1), call("matmul")),
     Job("`lstsq`: 1000 of 500 x 20", lambda d: regression(1000 // d, 500, 20), call("lstsq")),
     Job("`lstsq`: 200000 of 32 x 3", lambda d: regression(200000 // d, 32, 3), call("lstsq"), ()),
     Job("`lstsq`: 100000 x 64", lambda d: regression(100000 // d, 64), call("lstsq")),
     Job("`lstsq`: 64 x 100000", lambda d: wide(64, 100000 // d), call("lstsq"), ()),
     Job("`lstsq`: 20000 x 1000", lambda d: regression(20000 // d, 1000 // d), call("lstsq")),
     Job("`lstsq`: 1000 x 20000", lambda d: wide(1000 // d, 20000 // d), call("lstsq"), ()),
-    Job("`cholesky_qr`: 32768 x 256", lambda d: [features(32768 // d, 256)], call("qr"), tidy=basis),
+    Job(
+        "`cholesky_qr`: 32768 x 256", lambda d: [features(32768 // d, 256)], call("qr"), tidy=basis,
+    ),
     Job(
         "`cholesky_qr`: 8192 x 2048", lambda d: [features(8192 // d, 2048 // d)], call("qr"),
         tidy=basis,

@@ -22,7 +22,7 @@ SUITES = {
         downdate:4096/1 cholesky_append:4096/1 cholesky_delete:4096 8192 cholesky_update:8192/64
         cholesky_update:8192/256 large_update:8192/16 large_update:8192/64 triangularize:100000x6/10
         pivoted_cholesky:16384/256 pivoted_cholesky:2048/2048 solve_triangular:8/4000000
-        solve_gradient:8/4000000""",
+        solve_gradient:8/4000000 likelihood:1000000x6 gaussian_logpdf:1000000x6""",
     # Either side of some of the sizes at which one kernel hands over to another.
     "cliffs": """solve_triangular:8192/1 solve_triangular:8192/4 solve_triangular:8192/5
         solve_triangular:8192/32 solve_triangular:8192/33 20000x32 20000x33 20000x64 20000x65

@@ -35,6 +35,10 @@ class Toolkit:
     def gram(self, x: Array) -> Array:
         return x.swapaxes(-1, -2) @ x
 
+    def weighted_gram(self, x: Array, weights: Array, center: Array) -> Array:
+        deviations = x - center[:, None]
+        return (weights[:, :, None] * deviations).swapaxes(-1, -2) @ deviations
+
     def cholesky(self, a: Array) -> Array:
         return np.linalg.cholesky(a)
 
@@ -90,6 +94,9 @@ class Ours(Differentiating):
     lstsq: Any = staticmethod(mlx_cholesky.lstsq)
     qr: Any = staticmethod(mlx_cholesky.cholesky_qr)
     grad: Any = staticmethod(mx.grad)
+
+    def weighted_gram(self, x: Array, weights: Array, center: Array) -> Array:
+        return mlx_cholesky.gram(x, weights=weights, center=center)
 
     def logpdf(self, y: Array, cov: Array) -> Array:
         return mlx_cholesky.gaussian_logpdf(y, 0, cov)

@@ -17,13 +17,19 @@ struct Seat {
   int block;  // where the matrix is staged in threadgroup memory
 };
 
-constant constexpr int kSeatedFloats = kSmallSimdgroups * kBlockFloats;
+// N floats between two matrices keep their columns in different banks.
+METAL_FUNC constexpr int seat_floats(int n) {
+  return n * (n + kPadding) + (n < kLanes ? n : 0);
+}
+
+METAL_FUNC constexpr int seated_floats(int n) {
+  return kSmallThreads / n * seat_floats(n);
+}
 
 template <int N>
 METAL_FUNC Seat take_seat(long group, int simdgroup, int lane) {
-  // N floats between two matrices keep their columns in different banks.
-  return Seat{(group * kSmallSimdgroups + simdgroup) * (kLanes / N) + lane / N, lane % N,
-              simdgroup * kBlockFloats + lane / N * (N * (N + kPadding) + N)};
+  const int seat = simdgroup * (kLanes / N) + lane / N;
+  return Seat{group * (kSmallThreads / N) + seat, lane % N, seat * seat_floats(N)};
 }
 
 // `lane`, in a form that depends on a loop's counter, which is under 2^16. A compiler would

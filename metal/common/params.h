@@ -87,6 +87,15 @@ struct View {
   bool is_aligned;
 };
 
+// How metal/unused cuts each matrix of a batch into patches.
+struct Patches {
+  int rows;  // of a patch
+  int log_cols;
+  int down;  // patches in a matrix
+  int across;
+  int log_width;  // lanes for a patch
+};
+
 // The last pivot counts as zero, and not as failed, within `fraction` times `entry` of zero.
 struct Slack {
   View entry;  // the last of the diagonal, or empty if there is no slack

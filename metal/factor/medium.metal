@@ -160,4 +160,4 @@ METAL_FUNC void medium(const device float* a_in, const device float* last_entry,
 
 }  // namespace chol
 
-KERNEL(medium<{kWholeRows, kWholeColumns, kRows, kStrided}>, kSmallThreads, kSeatedFloats);
+KERNEL(medium<{kWholeRows, kWholeColumns, kRows, kStrided}>, kSmallThreads, seated_floats(kBlock));

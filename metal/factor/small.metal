@@ -53,4 +53,4 @@ METAL_FUNC void small(const device float* a, const device float* last_entry,
 }  // namespace chol
 
 KERNEL(small<{4, 8, 16, 32}, {kWholeRows, kWholeColumns, kRows, kStrided}>, kSmallThreads,
-       kSeatedFloats);
+       seated_floats(kBlock));

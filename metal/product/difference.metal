@@ -1,5 +1,6 @@
-// C = A - B, where B may be left out and either counts as zero beyond its edges: the moves that put
-// a factor together, or lay right-hand sides side by side.
+// C = (A - B) * W, entry by entry. B and W may be left out, and A and B count as zero beyond their
+// edges. These are the moves that put a factor together, lay right-hand sides side by side, or
+// prepare a weighted Gram matrix.
 //
 // A simdgroup owns a block of C. It passes through threadgroup memory, so that each view is walked
 // along its denser axis.
@@ -17,10 +18,11 @@ struct DifferenceArguments {
   View b;
   View verdict;  // if this one entry is NaN, so is C; or else empty
   View c;
+  View w;
 };
 
 METAL_FUNC void difference(const device float* a, const device float* b,
-                           const device float* verdict, device float* out,
+                           const device float* verdict, const device float* w, device float* out,
                            const constant DifferenceArguments& p, uint3 group,
                            threadgroup float* stage, int simdgroup, int lane) {
   const long matrix = batch_index(p.batch, group);
@@ -37,16 +39,21 @@ METAL_FUNC void difference(const device float* a, const device float* b,
 
   load_block<kBlock>(block, corner(open_window(a, p.batch, p.a, matrix), top, left), lane);
   simdgroup_barrier(mem_flags::mem_threadgroup);
-  if (p.b.rows > 0) {
+  NO_UNROLL
+  for (int step = p.b.rows > 0 ? 0 : 1; step < (p.w.rows > 0 ? 2 : 1); ++step) {
+    const Window other =
+        step == 0 ? open_window(b, p.batch, p.b, matrix) : open_window(w, p.batch, p.w, matrix);
     float own[kBlock];
-    get_run<kBlock, 2>(
-        own, line_of(flipped(corner(open_window(b, p.batch, p.b, matrix), top, left)), lane));
+    get_run<kBlock, 2>(own, line_of(flipped(corner(other, top, left)), lane));
     UNROLL
-    for (int i = 0; i < kBlock; ++i) block[i * kPitch + lane] -= own[i];
+    for (int i = 0; i < kBlock; ++i) {
+      const float entry = block[i * kPitch + lane];
+      block[i * kPitch + lane] = step == 0 ? entry - own[i] : entry * own[i];
+    }
   }
   store_block<kBlock>(out, c, block, lane);
 }
 
 }  // namespace chol
 
-KERNEL(difference, kSmallThreads, kSeatedFloats);
+KERNEL(difference, kSmallThreads, seated_floats(kBlock));

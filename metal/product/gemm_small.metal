@@ -1,4 +1,4 @@
-// C = S + sign A B^T where no side exceeds 32, with N lanes per product.
+// C = S + sign A B^T where no side exceeds Side, with a lane for each row of C.
 //
 // Simdgroups share nothing.
 //
@@ -18,52 +18,60 @@ struct GemmSmallArguments {
   bool mirrored;
 };
 
-template <int N>
+template <int Side>
 METAL_FUNC void gemm_small(const device float* a_in, const device float* b_in,
                            const device float* s_in, device float* out,
                            const constant GemmSmallArguments& p, uint3 group,
                            threadgroup float* stage, int simdgroup, int lane) {
+  constexpr int N = Side <= 8 ? Side : Side <= 16 ? 16 : 32;  // lanes for each product
+  constexpr int kStride = N + kPadding;
   const Seat seat = take_seat<N>(batch_index(p.batch, group), simdgroup, lane);
   threadgroup float* block = stage + seat.block;
-  threadgroup float* mine = block + seat.row * (N + kPadding);
-  float a[N];
-  load_block<N>(block, open_input(a_in, out, p.batch, p.a, seat.matrix), seat.row);
+  // Only Side x Side entries of a block are sure to be loaded. Lanes beyond them have no result.
+  const int row = min(seat.row, Side - 1);
+  float a[Side];
+  load_block<N, Side>(block, open_input(a_in, out, p.batch, p.a, seat.matrix), seat.row, Side);
   simdgroup_barrier(mem_flags::mem_threadgroup);
-  read_row<N>(a, mine);
+  read_row<Side>(a, block + row * kStride);
   simdgroup_barrier(mem_flags::mem_threadgroup);
-  load_block<N>(block, open_input(b_in, out, p.batch, p.b, seat.matrix), seat.row);
+  load_block<N, Side>(block, open_input(b_in, out, p.batch, p.b, seat.matrix), seat.row, Side);
   simdgroup_barrier(mem_flags::mem_threadgroup);
 
-  float c[N];
+  float c[Side];
   UNROLL
-  for (int j = 0; j < N; ++j) {
-    float b[N];
-    read_row<N>(b, block + j * (N + kPadding));
+  for (int j = 0; j < Side; ++j) {
+    float b[Side];
+    read_row<Side>(b, block + j * kStride);
     c[j] = 0.0f;
     UNROLL
-    for (int k = N - 1; k >= 0; --k) c[j] = fma(a[k], b[k], c[j]);
+    for (int k = Side - 1; k >= 0; --k) c[j] = fma(a[k], b[k], c[j]);
   }
 
   simdgroup_barrier(mem_flags::mem_threadgroup);
-  float s[N] = {};
+  float s[Side] = {};
   if (p.s.rows > 0) {
-    load_block<N>(block, open_input(s_in, out, p.batch, p.s, seat.matrix), seat.row);
+    load_block<N, Side>(block, open_input(s_in, out, p.batch, p.s, seat.matrix), seat.row, Side);
     simdgroup_barrier(mem_flags::mem_threadgroup | mem_flags::mem_device);
-    read_row<N>(s, mine);
+    read_row<Side>(s, block + row * kStride);
+    simdgroup_barrier(mem_flags::mem_threadgroup);
   }
   UNROLL
-  for (int j = 0; j < N; ++j) c[j] = s[j] + p.sign * c[j];
+  for (int j = 0; j < Side; ++j) c[j] = s[j] + p.sign * c[j];
 
   const Window dst = open_window(out, p.batch, p.c, seat.matrix);
-  if (p.mirrored) {
-    put_mirrored_run<N, 2>(out, corner(dst, seat.row, 0), c);
-    return;
-  }
-  write_row<N>(mine, c);
+  if (p.mirrored) return put_mirrored_run<Side, 2>(out, corner(dst, seat.row, 0), c);
+  // Each lane then takes a column, so that neighbours write to neighbouring addresses.
+  write_row<Side>(block + seat.row * kStride, c);
   simdgroup_barrier(mem_flags::mem_threadgroup);
-  store_block<N>(out, dst, block, seat.row);
+  UNROLL
+  for (int i = 0; i < Side; ++i) c[i] = block[i * kStride + row];
+  put_run<Side, 2>(out, line_of(flipped(dst), seat.row), c);
 }
 
 }  // namespace chol
 
-KERNEL(gemm_small<{4, 8, 16, 32}>, kSmallThreads, kSeatedFloats);
+// The widest come first, since a dispatch takes the first variant whose bits its side has.
+KERNEL(gemm_small<{32, 24}>, kSmallThreads, seated_floats(32));
+KERNEL(gemm_small<{16, 12}>, kSmallThreads, seated_floats(16));
+KERNEL(gemm_small<8>, kSmallThreads, seated_floats(8));
+KERNEL(gemm_small<4>, kSmallThreads, seated_floats(4));

@@ -6,7 +6,7 @@
 // Budget: 0 KB of threadgroup memory.
 
 #include "common/grid.h"
-#include "common/window.h"
+#include "product/entry.h"
 
 namespace chol {
 
@@ -38,23 +38,20 @@ METAL_FUNC void split_k_sum(const device float* partials, const device float* s,
   const Line terms =
       Line{partials, from.offset + long(sum) * kPartialsAtOnce * gap,           gap, 0,
            0,        min(p.count - sum * kPartialsAtOnce, int(kPartialsAtOnce))};
+  constexpr int kRun = 16;  // terms that are loaded before any is waited for
   float sums[4] = {};
   NO_UNROLL
-  for (int first = 0; first < terms.last; first += 4) {
+  for (Line rest = terms; rest.last > 0; rest.last -= kRun, rest.offset += kRun * gap) {
+    float values[kRun];
+    get_run<kRun, 2>(values, rest);
     UNROLL
-    for (int j = 0; j < 4; ++j) sums[j] += get(terms, first + j);
+    for (int j = 0; j < kRun; ++j) sums[j % 4] += values[j];
   }
-  const float value = get(line_of(open_input(s, out, p.batch, p.s, matrix), row), col) +
-                      p.sign * ((sums[0] + sums[1]) + (sums[2] + sums[3]));
 
   Window c = corner(open_window(out, p.batch, p.c, matrix), row, col);
   c.offset += long(sum) * p.c.rows * c.row_stride;
-  if (p.mirrored) {
-    const float one[1] = {value};
-    put_mirrored_run<1, 2>(out, c, one);
-  } else {
-    put(out, line_of(c, 0), 0, value);
-  }
+  finish_entry(out, c, corner(open_input(s, out, p.batch, p.s, matrix), row, col),
+               p.sign * ((sums[0] + sums[1]) + (sums[2] + sums[3])), p.mirrored);
 }
 
 }  // namespace chol

@@ -67,4 +67,4 @@ METAL_FUNC void solve_medium(const device float* l_in, const device float* b_in,
 
 }  // namespace chol
 
-KERNEL(solve_medium, kSmallThreads, kSeatedFloats);
+KERNEL(solve_medium, kSmallThreads, seated_floats(kBlock));

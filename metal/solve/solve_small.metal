@@ -44,4 +44,4 @@ METAL_FUNC void solve_small(const device float* l, const device float* b_in, dev
 
 }  // namespace chol
 
-KERNEL(solve_small<{4, 8, 16, 32}, {kWholeRows, kStrided}>, kSmallThreads, kSeatedFloats);
+KERNEL(solve_small<{16, 32}, {kWholeRows, kStrided}>, kSmallThreads, seated_floats(kBlock));

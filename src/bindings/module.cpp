@@ -63,7 +63,7 @@ void define(nb::module_& m) {
   def<inv_spd>(m, "inv_spd", "a"_a, "upper"_a);
   def<logdet_spd>(m, "logdet_spd", "a"_a, "upper"_a);
   def<lstsq>(m, "lstsq", "a"_a, "b"_a, "ridge"_a);
-  def<gram>(m, "gram", "x"_a);
+  def<gram>(m, "gram", "x"_a, "weights"_a.none(), "center"_a.none());
   def<true_matmul>(m, "matmul", "a"_a, "b"_a);
   def<add_full_product>(m, "add_product", "s"_a, "a"_a, "b"_a, "sign"_a);
   m.def("backend", &backend, "stream"_a = nb::none());

@@ -29,6 +29,10 @@ void multiply(const mx::array& a, Triangle a_triangle, const mx::array& b, Trian
 void add_product(const mx::array& s, int sign, const mx::array& a, Triangle a_triangle,
                  const mx::array& b, Triangle b_triangle, mx::array& c, Triangle c_triangle,
                  mx::Stream stream);
+void gram(const mx::array& x, const mx::array& weights, const mx::array& center, mx::array& c,
+          mx::Stream stream);
+void any_entry(const mx::array& x, mx::array& flag, mx::Stream stream);
+void drop_unused(const mx::array& used, const mx::array& x, mx::array& c, mx::Stream stream);
 void update(const mx::array* l, const mx::array& v, bool downdate, mx::array& out,
             mx::Stream stream);
 void border(const std::vector<mx::array>& blocks, mx::array& l, mx::Stream stream);

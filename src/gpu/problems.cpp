@@ -103,6 +103,26 @@ void add_product(const mx::array& s, int sign, const mx::array& a, Triangle a_tr
                        .mirrored = c_triangle == Triangle::kMirrored});
 }
 
+void gram(const mx::array& x, const mx::array& weights, const mx::array& center, mx::array& c,
+          mx::Stream stream) {
+  Operation op({x, weights, center}, {&c}, stream);
+  if (c.size() > 0)
+    op.run(plan::Gram{op.batch(), op.input(0), op.input(1), op.input(2), op.output()});
+}
+
+void any_entry(const mx::array& x, mx::array& flag, mx::Stream stream) {
+  Operation op({x}, {&flag}, stream);
+  if (flag.size() > 0) op.run(plan::AnyEntry{op.batch(), op.input(0), op.output()});
+}
+
+void drop_unused(const mx::array& used, const mx::array& x, mx::array& c, mx::Stream stream) {
+  const bool in_place = c.data_shared_ptr() != nullptr;
+  Operation op(in_place ? std::vector{used} : std::vector{used, x}, {&c}, stream);
+  if (c.size() == 0) return;
+  op.run(
+      plan::DropUnused{op.batch(), op.input(0), in_place ? op.output() : op.input(1), op.output()});
+}
+
 void log_determinant(const mx::array& l, mx::array& value, mx::Stream stream) {
   Operation op({l}, {&value}, stream);
   if (value.size() > 0) op.run(plan::LogDeterminant{op.batch(), op.input(0), op.output()});

@@ -69,6 +69,17 @@ void add_product(const mx::array& s, int sign, const mx::array& a, Triangle a_tr
                  const mx::array& b, Triangle b_triangle, mx::array& c, Triangle c_triangle,
                  mx::Stream stream);
 
+// C = D^T diag(weights) D, where D is X less the row `center` in each row. `weights` is a column.
+// Either may be empty, and is then left out.
+void gram(const mx::array& x, const mx::array& weights, const mx::array& center, mx::array& c,
+          mx::Stream stream);
+
+// 1 for each matrix that has an entry other than zero, and else 0.
+void any_entry(const mx::array& x, mx::array& flag, mx::Stream stream);
+
+// C = X, with zero for what is not finite where `used` is zero. C may already have X's buffer.
+void drop_unused(const mx::array& used, const mx::array& x, mx::array& c, mx::Stream stream);
+
 // out out^T = L L^T + V V^T, or minus for a downdate. A null `l` is zero.
 void update(const mx::array* l, const mx::array& v, bool downdate, mx::array& out,
             mx::Stream stream);

@@ -69,13 +69,9 @@ class Diagonal : public PlainPrimitive {
 };
 
 // The inputs are those of mx::where, and all of one shape: the mask, the values and zeros.
-//
-// Where the values outside the mask are known to be zero or NaN, the derivatives may spare the
-// zeros.
 class Keep : public PlainPrimitive {
  public:
-  Keep(mx::Stream stream, bool spares_zeros)
-      : PlainPrimitive(stream), spares_zeros_(spares_zeros) {}
+  using PlainPrimitive::PlainPrimitive;
 
   const char* name() const override { return "Keep"; }
 
@@ -90,29 +86,20 @@ class Keep : public PlainPrimitive {
   }
 
   Arrays apply(const Arrays& inputs) const override {
-    return {keep(inputs[0], inputs[1], stream(), spares_zeros_)};
-  }
-
-  mx::array masked(const Arrays& primals, const mx::array& derivative) const {
-    const mx::Stream s = stream();
-    if (!spares_zeros_) return keep(primals[0], derivative, s);
-    const auto values = mx::stop_gradient(primals[1], s);
-    return keep(mx::logical_or(primals[0], mx::equal(values, values, s), s), derivative, s);
+    return {keep(inputs[0], inputs[1], stream())};
   }
 
   bool is_constant(size_t input) const override { return input != 1; }
 
   mx::array push_forward(const Arrays& primals, const Arrays&,
                          const Derivatives& tangents) const override {
-    return masked(primals, *tangents[1]);
+    return keep(primals[0], *tangents[1], stream());
   }
 
   Derivatives pull_back(const Arrays& primals, const Arrays&, const mx::array& cotangent,
                         const std::vector<bool>&) const override {
-    return {std::nullopt, masked(primals, cotangent)};
+    return {std::nullopt, keep(primals[0], cotangent, stream())};
   }
-
-  bool spares_zeros_;
 };
 
 // A square mask, which compares the number of each entry's row with that of its column.
@@ -133,12 +120,11 @@ mx::array row_numbers(const mx::array& x, mx::Stream s) {
   return {{x.shape(-2), 1}, mx::int32, std::make_shared<RowNumbers>(s), {mx::stop_gradient(x, s)}};
 }
 
-mx::array keep(const mx::array& mask, const mx::array& x, mx::Stream s, bool spares_zeros) {
+mx::array keep(const mx::array& mask, const mx::array& x, mx::Stream s) {
   const auto values = spread(x, mask, s);
   const Arrays others =
       mx::broadcast_arrays({mx::stop_gradient(mask, s), mx::array(0.0, x.dtype()), values}, s);
-  return make_node(std::make_shared<Keep>(s, spares_zeros), {others[0], values, others[1]},
-                   x.dtype());
+  return make_node(std::make_shared<Keep>(s), {others[0], values, others[1]}, x.dtype());
 }
 
 mx::array diagonal_matrix(const mx::array& column, mx::Stream s) {

@@ -12,8 +12,8 @@ mx::array diagonal(const mx::array& x, mx::Stream s);
 mx::array row_numbers(const mx::array& x, mx::Stream s);
 
 // `x` where `mask` holds, and zero elsewhere even if `x` is NaN there. So are its derivatives,
-// which those of mx::where are not. With `spares_zeros`, they are masked only where `x` is NaN.
-mx::array keep(const mx::array& mask, const mx::array& x, mx::Stream s, bool spares_zeros = false);
+// which those of mx::where are not.
+mx::array keep(const mx::array& mask, const mx::array& x, mx::Stream s);
 
 // The matrices that have these columns on their diagonals, and zeros elsewhere.
 mx::array diagonal_matrix(const mx::array& column, mx::Stream s);

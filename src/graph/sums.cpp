@@ -10,8 +10,6 @@ namespace {
 
 // MLX may add terms one after another. Up to here, that costs a few roundings.
 constexpr int kBlockTerms = 64;
-// MLX gives a row one threadgroup, so a few rows that are longer would leave a GPU idle.
-constexpr int kLongestRow = 1 << 15;
 
 // A view of the first input, broadcast against the second.
 class Spread : public PlainPrimitive {
@@ -61,6 +59,7 @@ class RowSums : public MatrixPrimitive {
   void run(decltype(cpu::multiply)* multiply, const Arrays& inputs, mx::array& sums) {
     mx::array ones({inputs[0].shape(-1), 1}, sums.dtype(), nullptr, {});
     ones.copy_shared_buffer(inputs[1], {0, 0}, {}, 1);
+    ones.set_status(mx::array::Status::evaluated);
     multiply(inputs[0], Triangle::kFull, ones, Triangle::kFull, sums, Triangle::kFull, stream());
   }
 
@@ -99,24 +98,20 @@ mx::array sum_by_product(const mx::array& x, int axis, mx::Stream s) {
   return mx::swapaxes(mx::swapaxes(row_sums(rows, s), longest, -2, s), axis, -1, s);
 }
 
-using Reduction = mx::array (*)(const mx::array&, int axis, bool keepdims, mx::StreamOrDevice);
-
-// Whole blocks are reduced, then their results, and what is left over joins last.
-mx::array reduce_in_tree(Reduction reduce, Elementwise join, int block, const mx::array& x,
-                         int axis, mx::Stream s) {
-  const int terms = x.shape(axis), blocks = terms / block;
-  if (terms <= block) return reduce(x, axis, /*keepdims=*/true, s);
+// Whole blocks are summed, then their sums, and what is left over joins last.
+mx::array sum_in_tree(const mx::array& x, int axis, mx::Stream s) {
+  const int terms = x.shape(axis), blocks = terms / kBlockTerms;
+  if (terms <= kBlockTerms) return mx::sum(x, axis, /*keepdims=*/true, s);
   const auto range = [&](int first, int last) {
     mx::Shape start(x.ndim(), 0), stop = x.shape();
     start.end()[axis] = first;
     stop.end()[axis] = last;
     return mx::slice(x, std::move(start), std::move(stop), s);
   };
-  const auto whole = mx::unflatten(range(0, blocks * block), axis, {blocks, block}, s);
-  const auto total =
-      reduce_in_tree(reduce, join, block, reduce(whole, axis, /*keepdims=*/false, s), axis, s);
-  if (terms % block == 0) return total;
-  return join(total, reduce(range(blocks * block, terms), axis, /*keepdims=*/true, s), s);
+  const auto whole = mx::unflatten(range(0, blocks * kBlockTerms), axis, {blocks, kBlockTerms}, s);
+  const auto total = sum_in_tree(mx::sum(whole, axis, /*keepdims=*/false, s), axis, s);
+  if (terms % kBlockTerms == 0) return total;
+  return mx::add(total, sum_in_tree(range(blocks * kBlockTerms, terms), axis, s), s);
 }
 
 }  // namespace
@@ -127,14 +122,13 @@ mx::array row_sums(const mx::array& x, mx::Stream s) {
 
 mx::array sum_along(const mx::array& x, int axis, mx::Stream s) {
   if (is_shapeless(x, s)) return sum_by_product(x, axis, s);
-  return reduce_in_tree(mx::sum, mx::add, kBlockTerms, x, axis, s);
+  return sum_in_tree(x, axis, s);
 }
 
 // Without shapes the axis may come to have length one, over which MLX's reductions corrupt memory.
 mx::array any_along(const mx::array& x, int axis, mx::Stream s) {
   const auto values = mx::stop_gradient(x, s);
-  if (!is_shapeless(x, s))
-    return reduce_in_tree(mx::any, mx::logical_or, kLongestRow, values, axis, s);
+  if (!is_shapeless(x, s)) return mx::any(values, axis, /*keepdims=*/true, s);
   const auto ones = mx::astype(mx::not_equal(values, mx::array(0, x.dtype()), s), mx::float32, s);
   return mx::greater(sum_by_product(ones, axis, s), mx::array(0.0f), s);
 }

@@ -12,7 +12,7 @@ mx::array sum_along(const mx::array& x, int axis, mx::Stream s);
 // The same along the last axis, by a product. So the sums of a broadcast view are such a view.
 mx::array row_sums(const mx::array& x, mx::Stream s);
 
-// The same for whether any entry is other than zero.
+// Whether any entry along a negative `axis` is other than zero. The axis stays.
 mx::array any_along(const mx::array& x, int axis, mx::Stream s);
 
 // Sums `x` over the axes along which an array of this shape would be broadcast to it.

@@ -5,13 +5,11 @@
 
 namespace mlx_cholesky {
 
-// For each matrix, whether any entry of its cotangent is other than zero. It is (..., 1, 1).
+// For each matrix, 1 if any entry of its cotangent is other than zero, and else 0. It is (..., 1,
+// 1).
 mx::array is_used(const mx::array& cotangent, mx::Stream s);
 
 // `x`, with zero for what is not finite in the matrices that are not used.
-mx::array finite_unless(const mx::array& used, const mx::array& x, mx::Stream s);
-
-// The same in one pass, for an `x` that is linear in the cotangent.
 mx::array share_of(const mx::array& used, const mx::array& x, mx::Stream s);
 
 }  // namespace mlx_cholesky

@@ -61,7 +61,8 @@ mx::array gaussian_logpdf(const mx::array& x, const ArrayOrNumber& mean,
 
 // ops/products.cpp
 
-mx::array gram(const mx::array& x, mx::Stream s);
+mx::array gram(const mx::array& x, const std::optional<mx::array>& weights,
+               const std::optional<mx::array>& center, mx::Stream s);
 mx::array true_matmul(const mx::array& a, const mx::array& b, mx::Stream s);
 // S + sign A B, for mlx_cholesky.distributed.
 mx::array add_full_product(const mx::array& addend, const mx::array& a, const mx::array& b,

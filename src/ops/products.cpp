@@ -3,12 +3,28 @@
 
 namespace mlx_cholesky {
 
-mx::array gram(const mx::array& x, mx::Stream s) {
+mx::array gram(const mx::array& x, const std::optional<mx::array>& weights,
+               const std::optional<mx::array>& center, mx::Stream s) {
+  constexpr std::string_view op = "gram";
   const bool is_half = x.dtype() == mx::float16 || x.dtype() == mx::bfloat16;
   const auto wide = is_half ? mx::astype(x, mx::float32, s) : x;
-  check_stack("gram", wide);
-  check_stream("gram", wide.dtype(), s);
-  return multiply({transposed(wide, s)}, {wide}, Triangle::kMirrored, s);
+  check_stack(op, wide);
+  const mx::Dtype dtype =
+      common_dtype(op, {wide, weights.value_or(wide), center.value_or(wide)}, s);
+  mx::Shape batch = batch_shape(x);
+  // A vector with an entry for each index of x's `axis`, as a matrix that broadcasts against x.
+  const auto along = [&](int axis, const char* name, const std::optional<mx::array>& v) {
+    if (!v) return v;
+    if (v->ndim() == 0 || v->shape(-1) != x.shape(axis)) {
+      refuse(op, name, " must have shape (..., ", x.shape(axis), "), for x with shape ", x.shape(),
+             ". Received array with shape ", v->shape(), ".");
+    }
+    const auto matrix = mx::expand_dims(mx::astype(*v, dtype, s), -3 - axis, s);
+    batch = common_batch(op, "x, weights and center", batch, batch_shape(matrix));
+    return std::optional(matrix);
+  };
+  return weighted_gram(mx::astype(wide, dtype, s), along(-2, "weights", weights),
+                       along(-1, "center", center), s);
 }
 
 mx::array true_matmul(const mx::array& a, const mx::array& b, mx::Stream s) {

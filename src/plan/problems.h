@@ -71,6 +71,31 @@ struct Product {
   int partial_depth = 0;
 };
 
+// C = D^T diag(weights) D, exactly symmetric, where D is X less the row `center` in each row.
+// `weights` is a column. Either may be left out.
+struct Gram {
+  Batch batch;
+  View x;
+  View weights;
+  View center;
+  View c;
+};
+
+// One entry for each matrix: 1 if X has an entry other than zero, and else 0. X may be empty.
+struct AnyEntry {
+  Batch batch;
+  View x;
+  View flag;
+};
+
+// C = X, with zero for what is not finite where the one entry `used` is zero. X may be C.
+struct DropUnused {
+  Batch batch;
+  View used;
+  View x;
+  View c;
+};
+
 // M M^T = L L^T + sign V V^T, from L's lower triangle. M is row-major. L may be left out, for zero.
 struct Update {
   Batch batch;
@@ -141,6 +166,9 @@ void schedule(Plan& plan, const Factor& problem);
 void schedule(Plan& plan, const JitteredFactor& problem);
 void schedule(Plan& plan, const Solve& problem);
 void schedule(Plan& plan, const Invert& problem);
+void schedule(Plan& plan, const Gram& problem);
+void schedule(Plan& plan, const AnyEntry& problem);
+void schedule(Plan& plan, const DropUnused& problem);
 void schedule(Plan& plan, const Update& problem);
 void schedule(Plan& plan, const Border& problem);
 void schedule(Plan& plan, const Pivoted& problem);

@@ -45,6 +45,43 @@ Product turned_forwards(Product p) {
   return p;
 }
 
+// Short products that share B are one product with their rows stacked, which reads B far less. That
+// needs no copy where the rows run on evenly from each matrix to the next.
+Product stacked_rows(Product p) {
+  if (p.partial_depth > 0 || p.c.rows >= chol::kTile ||
+      std::max(p.b.rows, p.b.cols) <= chol::kBlock || !is_full(p.a) || !is_full(p.s) ||
+      !is_full(p.c) || p.mirrored) {
+    return p;
+  }
+  for (int axis = p.batch.axes - 1; axis >= 0; --axis) {
+    const auto runs_on = [&](const View* view) {
+      return view->rows <= 1 || view->batch_strides[axis] == view->rows * view->row_stride;
+    };
+    const long count = p.batch.shape[axis];
+    const auto views = {&p.a, &p.s, &p.c};
+    if (count == 1 || p.b.batch_strides[axis] != 0 || count * p.c.rows > 1 << 30 ||
+        !std::ranges::all_of(views, runs_on))
+      continue;
+    for (View* view : views) {
+      if (view->rows == 1) view->row_stride = view->batch_strides[axis];
+      view->rows *= static_cast<int>(count);
+    }
+    p.batch.count /= std::exchange(p.batch.shape[axis], 1);
+  }
+  return p;
+}
+
+// The same with the operands' roles exchanged.
+Product stacked_columns(const Product& p) {
+  const auto turned = [](Product q) {
+    std::swap(q.a, q.b);
+    q.s = transposed(q.s);
+    q.c = transposed(q.c);
+    return q;
+  };
+  return turned(stacked_rows(turned(p)));
+}
+
 }  // namespace
 
 std::span<const Route> all_routes() {
@@ -64,7 +101,8 @@ void schedule(Plan& plan, const Substitution& problem) {
 }
 
 void schedule(Plan& plan, const Product& problem) {
-  follow(plan, turned_forwards(problem), &Route::multiply, portable::multiply);
+  follow(plan, stacked_columns(stacked_rows(turned_forwards(problem))), &Route::multiply,
+         portable::multiply);
 }
 
 }  // namespace mlx_cholesky::plan

@@ -9,9 +9,6 @@
 namespace mlx_cholesky {
 namespace {
 
-// Smaller matrices would leave most of a threadgroup idle. The general kernels pack them together.
-constexpr int kMinDensityOrder = 9;
-
 // This takes three matrices: L, L^-1, and C^-1, which is then changed in place.
 mx::array composed(const Factored& cov, const mx::array& alpha, const mx::array& weight,
                    const mx::array& value, mx::Stream s) {
@@ -95,8 +92,8 @@ mx::array covariance_gradient(const Factored& cov, const mx::array& alpha, const
                               const mx::array& value, mx::Stream s) {
   const mx::array& l = cov.l;
   const int n = l.shape(-1);
-  const bool suits_one_pass = n >= kMinDensityOrder && n <= gpu::kMaxDensityOrder &&
-                              batch_shape(l) == batch_shape(alpha) && !is_shapeless(l, s);
+  const bool suits_one_pass =
+      n <= gpu::kMaxDensityOrder && batch_shape(l) == batch_shape(alpha) && !is_shapeless(l, s);
   if (!suits_one_pass) return composed(cov, alpha, weight, value, s);
   return add_node(std::make_shared<SmallGradient>(s), {cov.a, alpha, weight, l, value})[0];
 }

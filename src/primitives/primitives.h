@@ -72,6 +72,10 @@ mx::array multiply(const Operand& a, const Operand& b, Triangle result, mx::Stre
 mx::array add_product(const mx::array& addend, int sign, const Operand& a, const Operand& b,
                       Triangle result, mx::Stream s);
 
+// D^T diag(weights) D, where D is X less the row `center` in each row. `weights` is a column.
+mx::array weighted_gram(const mx::array& x, const std::optional<mx::array>& weights,
+                        const std::optional<mx::array>& center, mx::Stream s);
+
 // Two operands whose product is sum_like(A B, primal), without a product for each batch entry.
 // Where `primal` was broadcast, neither `a` nor `b` may be.
 std::pair<Operand, Operand> merge_like(const Operand& a, const Operand& b, const mx::array& primal,

@@ -173,8 +173,8 @@ mx::array multiply_like(const Operand& a, const Operand& b, const Operand& prima
                         const mx::array& used, mx::Stream s) {
   if (!needs_sum(a, b, primal.values)) return share_of(used, multiply(a, b, primal.triangle, s), s);
   const auto [left, right] =
-      merge_like({finite_unless(used, a.values, s), a.triangle},
-                 {finite_unless(used, b.values, s), b.triangle}, primal.values, s);
+      merge_like({share_of(used, a.values, s), a.triangle},
+                 {share_of(used, b.values, s), b.triangle}, primal.values, s);
   return multiply(left, right, primal.triangle, s);
 }
 

@@ -39,7 +39,7 @@ class SpdSolve : public ClosedForm<SpdSolve, 2> {
     const auto y = share_of(used, spd_solve({primals[0], primals[2]}, cotangent, s), s);
     Derivatives gradients(2);
     if (wanted[0]) {
-      const auto x = finite_unless(used, outputs[0], s), half = scaled(y, -0.5, s);
+      const auto x = share_of(used, outputs[0], s), half = scaled(y, -0.5, s);
       const auto [left, right] =
           merge_like({mx::concatenate({half, x}, -1, s)},
                      {transposed(mx::concatenate({x, half}, -1, s), s)}, primals[0], s);

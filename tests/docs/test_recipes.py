@@ -71,6 +71,21 @@ def test_the_gradient_of_the_low_rank_likelihood():
     assert worst_error(gradients_of(R.low_rank_logpdf)(*map(to_mlx, inputs)), want) < DERIVATIVE
 
 
+def test_an_em_step_far_from_the_origin():
+    x, shares = gaussian(300, 4) + 100, np.float32([0.2, 0.3, 0.5])
+    means, covs = gaussian(3, 4) + 100, positive_definite(4, (3,))
+    weights = shares[:, None] * np.exp(logpdf(np.float64(x), means[:, None], covs[:, None]))
+    weights /= weights.sum(0)
+    want = [
+        weights.mean(1),
+        [np.average(x, 0, w) for w in weights],
+        [np.cov(x.T, aweights=w, bias=True) for w in weights],
+    ]
+    assert worst_error(R.em_step(*map(to_mlx, (x, shares, means, covs))), want) < DERIVATIVE
+    covs[1] *= -1
+    assert all(mx.isnan(y).all() for y in R.em_step(*map(to_mlx, (x, shares, means, covs))))
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_density_of_the_observed_entries_and_its_gradient(dtype):
     seen = np.array([[1, 1, 1, 1], [0, 1, 0, 1], [1, 1, 1, 0], [0, 0, 0, 0]], bool)

@@ -8,7 +8,7 @@ import pytest
 
 from contract import assert_right, check, form
 from matrices import relative_error, same_bits
-from mlx_cholesky import _ext, cholesky_ex, solve_triangular
+from mlx_cholesky import _ext, cholesky_ex, gram, solve_triangular
 from mlx_cholesky._tools.inputs import (
     gaussian,
     only_triangle,
@@ -39,6 +39,23 @@ def test_a_product_in_every_layout(left, right, m, k, n):
     a, b, s = gaussian(m, k), gaussian(k, n, seed=1), gaussian(m, n, seed=2)
     got = _ext.add_product(laid_out(s, left), laid_out(a, left), laid_out(b, right), -1)
     assert relative_error(got, s - a.astype(float) @ b) < 3e-7
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_small_and_thin_products_on_either_side_of_each_choice(layout):
+    sides = [1, 2, 3, 4, 5, 9, 12, 13, 17, 25, 33]
+    for m, k, n in itertools.product(sides, [1, 4, 5, 13, 32, 33, 129], sides[::2]):
+        a, b, s = abs(gaussian(m, k)), abs(gaussian(k, n, seed=1)), abs(gaussian(m, n, seed=2))
+        got = _ext.add_product(laid_out(s, layout), laid_out(a, layout), to_mlx(b), 1)
+        assert relative_error(got, s + a.astype(float) @ b) < 1e-6, (m, k, n)
+
+
+@pytest.mark.parametrize("n", [1, 4, 5, 8, 9, 16, 17, 25, 33, 41, 48, 49])
+@pytest.mark.parametrize("m", [32, 33, 64, 65, 400, 1025])
+def test_a_gram_matrix_on_either_side_of_each_choice(m, n):
+    x = abs(gaussian(3, m, n))
+    for view in to_mlx(x), to_mlx(x.mT).swapaxes(1, 2):
+        assert relative_error(gram(view), x.mT.astype(float) @ x) < 1e-6
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 import mlx_cholesky as mc
+from contract import extra_memory
 from matrices import ONE_SOLVE, relative_error, same_bits
 from mlx_cholesky import _ext
-from mlx_cholesky._tools.inputs import gaussian, to_mlx
+from mlx_cholesky._tools.inputs import gaussian, gram, to_mlx
+from mlx_cholesky._tools.references import weighted_gram
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
@@ -58,3 +60,41 @@ def test_thin_products_that_share_a_matrix(dtype, thin, shared, rows):
             assert relative_error(mc.matmul(*given), want) < ONE_SOLVE
             got = _ext.add_product(to_mlx(dtype(3 * want)) * 1, *given, -1)
             assert relative_error(got, 2 * want) < ONE_SOLVE
+
+
+@pytest.mark.parametrize(
+    "m, n", [(1, 1), (30_000, 3), (2500, 13), (900, 39), (2100, 49), (70, 130)]
+)
+@pytest.mark.parametrize("options", ["weights", "center", "weights center"])
+def test_a_weighted_gram_matrix_far_from_the_origin(m, n, options):
+    x, weights, center = gaussian(m, n) + 1e4, gaussian(3, m) + 1, gaussian(2, 1, n) + 1e4
+    given = {"weights": weights, "center": center}
+    given = {name: to_mlx(given[name]) for name in options.split()}
+    inputs = (
+        x,
+        weights if "weights" in given else np.ones(m),
+        center if "center" in given else np.zeros(n),
+    )
+    want = weighted_gram(*map(np.float64, inputs))
+    for view in to_mlx(x), to_mlx(x.T).T:
+        got = np.array(mc.gram(view, **given))
+        assert same_bits(got, got.mT) and relative_error(got, want) < ONE_SOLVE
+
+
+@pytest.mark.parametrize("n", [16, 70])
+def test_a_weighted_gram_matrix_takes_no_copy_for_each_component(n):
+    x, weights, center = (to_mlx(gaussian(*shape)) for shape in [(4000, n), (16, 4000), (16, n)])
+    assert extra_memory(lambda: mc.gram(x, weights=weights, center=center)) < 8 * x.nbytes
+
+
+def test_weights_may_be_a_mask_and_a_zero_has_a_gradient():
+    x, mask = gaussian(20, 3), gaussian(20) > 0
+    assert relative_error(mc.gram(to_mlx(x), weights=mx.array(mask)), gram(x[mask].T)) < ONE_SOLVE
+    gradient = mx.grad(lambda w: mc.gram(to_mlx(x), weights=w).sum())(mx.zeros(20))
+    assert relative_error(gradient, x.sum(1) ** 2) < ONE_SOLVE
+
+
+@pytest.mark.parametrize("name, shape", [("weights", ()), ("weights", (3,)), ("center", (2, 1))])
+def test_an_option_of_gram_with_the_wrong_shape_is_named(name, shape):
+    with pytest.raises(ValueError, match=f"{name} must have shape"):
+        mc.gram(mx.ones((4, 3)), **{name: mx.ones(shape)})

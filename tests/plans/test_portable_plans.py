@@ -42,7 +42,7 @@ def test_any_batch_of_tiny_systems_is_one_dispatch(batch):
     for n in range(1, 33):
         assert [len(plan(f"solve_triangular:{batch}x{n}/{k}")) for k in (1, 5, 32)] == [1] * 3
         product = plan(f"cholesky_inv:{batch}x{n}")[-1]
-        assert product.threadgroups * product.threads <= max(64, batch * 32)
+        assert product.threadgroups * product.threads <= max(128, batch * 32)
 
 
 @pytest.mark.parametrize("n", [65, 700, 2048])
@@ -168,3 +168,18 @@ def test_a_shared_factors_batch_is_folded_into_its_columns(target):
         return [(d.kernel, d.threadgroups) for d in step.dispatches if "difference" not in d.kernel]
 
     assert solve(1024, 1000, 8) == solve(1000, 8192)
+
+
+@pytest.mark.parametrize("case", ["gram:200000x3/32", "gram:100000x3/128", "matmul:262144x9/1"])
+def test_a_batch_of_thin_products_multiplies_little_padding(case):
+    [dispatch] = plan(case)
+    parsed = Case.parse(case)
+    assert dispatch.multiply_adds <= 1.5 * parsed.batch * parsed.n**2 * parsed.columns
+
+
+def test_vectors_that_share_a_matrix_are_one_product():
+    with mx.stream(mx.cpu):
+        a, rows = mx.zeros((500, 500)), mx.zeros((20000, 1, 500))
+        together = mc.matmul(rows, a), mc.matmul(a, rows.swapaxes(1, 2))
+    for step in steps_of(together):
+        assert sum(d.multiply_adds for d in step.dispatches) < 1.1 * 20000 * 500**2

@@ -67,7 +67,8 @@ def test_small_work_stays_on_the_portable_kernels(target, case):
 
 
 def test_a_long_sum_with_a_small_result_is_split_among_thread_blocks(target):
-    *_, product = steps(Case.parse("solve_gradient:200/1000000"), target)
+    every = steps(Case.parse("solve_gradient:200/1000000"), target)
+    (product,) = (step for step in every if step.primitive == "TriangularProduct")
     first, *sums = product.dispatches
     assert first.kernel == f"{target}_partials" and first.threadgroups > 1000
     assert {dispatch.kernel for dispatch in sums} == {"cholesky_split_k_sum"}

@@ -47,6 +47,18 @@ def test_one_used_column_among_very_many_counts(column):
     assert gradient[0] == -0.25 and not np.isfinite(gradient[1]) and gradient[2] == 0
 
 
+@pytest.mark.parametrize("n, k", [(1, 1), (6, 6), (9, 65), (70, 33), (3, 2049)])
+def test_any_one_entry_of_a_cotangent_makes_its_matrix_used(n, k):
+    places = [(0, 0), (n - 1, 0), (0, k - 1), (n // 2, k // 2), (n - 1, k - 1)]
+    cotangent = np.zeros((len(places) + 1, n, k), np.float32)
+    for i, place in enumerate(places):
+        cotangent[i][place] = 1
+    a, b = mx.full((len(cotangent), n, n), np.nan), mx.ones(cotangent.shape)
+    for given in to_mlx(cotangent), to_mlx(cotangent.mT).swapaxes(1, 2):
+        for gradient in map(np.array, mx.vjp(mc.matmul, [a, b * np.nan], [given])[1]):
+            assert np.isnan(gradient[:-1]).all() and not gradient[-1].any()
+
+
 @pytest.mark.parametrize("transform", [lambda f: f, mx.compile, traced_once])
 def test_a_fallback_replaces_a_failed_factor(transform):
     def total(a):

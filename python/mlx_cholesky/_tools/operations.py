@@ -131,6 +131,10 @@ def _densities(x: mx.array, mean: mx.array, cov: mx.array, **options: Any) -> mx
     return linalg.gaussian_logpdf(x, mean, cov, **options)
 
 
+def _weighted_gram(x: mx.array, weights: mx.array, center: mx.array, **options: Any) -> mx.array:
+    return linalg.gram(x, weights=weights, center=center, **options)
+
+
 def _qr_flops(n: int, k: int) -> float:
     return 2 * n**2 * (max(k, 3 * n) - n / 3)
 
@@ -165,8 +169,8 @@ _TABLE = [
     Operation(
         "solve_triangular", linalg.solve_triangular, (TRIANGLE, COLUMNS),
         lambda a, b, upper: np.linalg.solve(a, b), lambda n, k: n**2 * k,
-        "9x13/3 2x29/17 301/1 2x250/3 230/13 210/40 3x41/2 150/139 2x200/132", UPPER, _one,
-        is_basic=True, solves=1,
+        "9x3/5 9x7/4 9x13/3 2x29/17 301/1 2x250/3 230/13 210/40 3x41/2 150/139 2x200/132",
+        UPPER, _one, is_basic=True, solves=1,
     ),
     Operation(
         "unit_solve", partial(linalg.solve_triangular, unit_diagonal=True),
@@ -212,8 +216,13 @@ _TABLE = [
         columns=_all, takes_half=True,
     ),
     Operation(
+        "weighted_gram", _weighted_gram, (POINTS, Kind("k", seed=7, degree=0), MEAN),
+        references.weighted_gram, lambda n, k: n**2 * k,
+        "2x3/70 2x13/40 21/300 30/9 2x39/50 45/20 2x70/90", columns=_all, takes_half=True,
+    ),
+    Operation(
         "matmul", linalg.matmul, (SQUARE, COLUMNS), np.matmul, lambda n, k: 2 * n**2 * k,
-        "5x9/9 150/2", columns=_all,
+        "5x9/9 5x9/1 2x40/1 2x4/4 2x8/8 2x15/15 19/19 30/30 150/2", columns=_all,
     ),
     Operation(
         "tri_inv", linalg.tri_inv, (TRIANGLE,), lambda a, upper: np.linalg.inv(a),
@@ -285,8 +294,8 @@ _TABLE = [
     Operation(
         "gaussian_logpdf",
         mx.value_and_grad(lambda a, y: -linalg.gaussian_logpdf(y.squeeze(-1), 0, a).sum()),
-        (SYMMETRIC, ONE_COLUMN), references.likelihood_gradient, lambda n, k: n**3, "2x10 70",
-        result=1, is_gradient=True,
+        (SYMMETRIC, ONE_COLUMN), references.likelihood_gradient, lambda n, k: n**3,
+        "9x3 9x6 2x10 2x20 70", result=1, is_gradient=True,
     ),
     # Of |A^-1 B|^2 / 2, in A.
     Operation(

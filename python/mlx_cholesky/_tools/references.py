@@ -51,6 +51,11 @@ def lstsq(a: Matrices, b: Matrices) -> Matrices:
     return np.asarray(np.linalg.solve(r, t(q) @ b))
 
 
+def weighted_gram(x: Matrices, weights: Matrices, center: Matrices) -> Matrices:
+    deviations = x - center[..., None, :]
+    return np.asarray(t(weights[..., None] * deviations) @ deviations)
+
+
 def spd_gradient(a: Matrices, b: Matrices) -> Matrices:
     x = np.linalg.solve(a, b)
     one_side = np.linalg.solve(a, x) @ t(x)

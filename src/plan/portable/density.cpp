@@ -34,6 +34,9 @@ void schedule(Plan& plan, const Distances& p) {
 }
 
 void schedule(Plan& plan, const DensityGradient& p) {
+  if (p.l.rows <= kBlock / 2) {
+    return plan.add(DensityGradientSmallArguments{p.batch, lower(p.l), p.alpha, p.weight, p.g});
+  }
   plan.add(DensityGradientArguments{p.batch, lower(p.l), p.alpha, p.weight, p.g});
 }
 

@@ -36,6 +36,17 @@ struct Record<ColumnSquaresArguments> {
 };
 
 template <>
+struct Record<DensityGradientSmallArguments> {
+  static Bindings bindings(auto& p) { return {{&p.l, &p.alpha, &p.weight}, {p.g.buffer}}; }
+  static int width(const auto& p) { return lanes_for(p.l.rows); }
+  static Choices variant(const auto& p) { return {width(p)}; }
+  static Grid grid(const auto& p) { return shared_simdgroups(p.batch, width(p)); }
+  static int64_t multiply_adds(const auto& p) {
+    return seated_lanes(p.batch, width(p)) * width(p) * width(p);
+  }
+};
+
+template <>
 struct Record<DensityGradientArguments> {
   static Bindings bindings(auto& p) { return {{&p.l, &p.alpha, &p.weight}, {p.g.buffer}}; }
   static Grid grid(const auto& p) { return {1, p.batch.count}; }

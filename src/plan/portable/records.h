@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <stdexcept>
 
 #include "kernel_arguments.h"
 #include "plan/problems.h"
@@ -43,7 +44,16 @@ inline Grid shared_simdgroups(const Batch& batch, int width) {
   return {1, ceil_div(batch.count, kSmallThreads / width)};
 }
 
-// The lanes that such a kernel runs, with or without a matrix.
+// For kernels that number the threads of the whole batch, in 32 bits.
+inline constexpr int64_t kMostFlatThreads = (int64_t{1} << 32) - kTileThreads;
+
+inline Grid flat_grid(int64_t threads) {
+  if (threads > kMostFlatThreads)
+    throw std::length_error("[mlx_cholesky] The batch is too large for a GPU.");
+  return {ceil_div(threads, kTileThreads), 1};
+}
+
+// The lanes that a kernel of shared simdgroups runs, with or without a matrix.
 inline int64_t seated_lanes(const Batch& batch, int width) {
   return shared_simdgroups(batch, width).layers * kSmallThreads;
 }

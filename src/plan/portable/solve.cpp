@@ -113,7 +113,9 @@ void portable::solve(Plan& plan, const Substitution& s) {
   const int n = s.x.rows, columns = s.x.cols;
   const bool is_narrow =
       columns <= kBlock || s.batch.count * columns <= plan.tuning().sweep_columns;
-  if (n <= kBlock && columns <= kBlock) {
+  if (n <= 8 && columns < kTileThreads && s.batch.count * columns <= kMostFlatThreads) {
+    plan.add(SolveTinyArguments{s.batch, s.l, s.b, s.x, s.unit_diagonal});
+  } else if (n <= kBlock && columns <= kBlock) {
     plan.add(SolveSmallArguments{s.batch, s.l, s.b, s.x, s.unit_diagonal});
   } else if (n <= kTile && columns <= kMediumColumns) {
     plan.add(SolveMediumArguments{s.batch, s.l, s.b, s.x, s.unit_diagonal});

@@ -6,9 +6,19 @@
 namespace mlx_cholesky::plan {
 
 template <>
+struct Record<SolveTinyArguments> {
+  static Bindings bindings(auto& p) { return {{&p.l, &p.b}, {p.x.buffer}}; }
+  static Choices variant(const auto& p) { return {lanes_for(p.l.rows)}; }
+  static Grid grid(const auto& p) { return flat_grid(p.batch.count * p.x.cols); }
+  static int64_t multiply_adds(const auto& p) {
+    return p.batch.count * p.x.cols * p.l.rows * (p.l.rows - 1) / 2;
+  }
+};
+
+template <>
 struct Record<SolveSmallArguments> {
   static Bindings bindings(auto& p) { return {{&p.l, &p.b}, {p.x.buffer}}; }
-  static int width(const auto& p) { return lanes_for(p.l.rows); }
+  static int width(const auto& p) { return std::max(lanes_for(p.l.rows), kLanes / 2); }
   static Choices variant(const auto& p) { return {width(p), layout_of(p.l, width(p), width(p))}; }
   static Grid grid(const auto& p) { return shared_simdgroups(p.batch, width(p)); }
   static int64_t multiply_adds(const auto& p) {
