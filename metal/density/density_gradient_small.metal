@@ -4,7 +4,7 @@
 //
 // Budget: 6 KB of threadgroup memory.
 
-#include "common/lanes.h"
+#include "common/staged_factor.h"
 
 namespace chol {
 
@@ -25,15 +25,11 @@ METAL_FUNC void density_gradient_small(const device float* l, const device float
   const Seat seat = take_seat<N>(batch_index(p.batch, group), simdgroup, lane);
   const int j = seat.row;
   threadgroup float* block = stage + seat.block;
-  threadgroup float* mine = block + j * kStride;
   const float scale =
       0.5f * get(line_of(open_window(weight, p.batch, p.weight, seat.matrix), 0), 0);
   const float own = get(line_of(open_window(alpha, p.batch, p.alpha, seat.matrix), j), 0);
-  load_block<N>(block, open_window(l, p.batch, p.l, seat.matrix), j);
-  simdgroup_barrier(mem_flags::mem_threadgroup);
-  // A row's padding holds its reciprocal, which is zero past the matrix's end, and its alpha.
-  mine[N] = j < p.l.rows ? reciprocal_of(mine[j], false) : 0.0f;
-  mine[N + 1] = own;
+  stage_factor<N>(block, open_window(l, p.batch, p.l, seat.matrix), j);
+  block[j * kStride + N + 1] = own;
   simdgroup_barrier(mem_flags::mem_threadgroup);
 
   float x[N];
@@ -47,22 +43,14 @@ METAL_FUNC void density_gradient_small(const device float* l, const device float
     x[i] *= block[i * kStride + N];
   }
   simdgroup_barrier(mem_flags::mem_threadgroup);  // or a compiler would keep all of L in registers
-  UNROLL
-  for (int i = N - 1; i >= 0; --i) {
-    float row[N];
-    read_row<N>(row, block + i * kStride);
-    x[i] *= block[i * kStride + N];
-    UNROLL
-    for (int k = 0; k < i; ++k) x[k] = fma(-row[k], x[i], x[k]);
-  }
-  simdgroup_barrier(mem_flags::mem_threadgroup);
-  write_row<N>(mine, x);
-  simdgroup_barrier(mem_flags::mem_threadgroup);
+  substitute_upwards<N>(x, block);
+  float mirrored[N];
+  transpose_across<N>(mirrored, x, block, j);
 
   // Both of two mirrored entries come from one lane's solve, so that G is exactly symmetric.
   UNROLL
   for (int i = 0; i < N; ++i) {
-    const float inverse = i < j ? block[i * kStride + j] : x[i];
+    const float inverse = i < j ? mirrored[i] : x[i];
     const float difference = fma(block[i * kStride + N + 1], own, -inverse);
     x[i] = scale == 0.0f ? 0.0f : scale * difference;
   }

@@ -16,6 +16,8 @@ void factor(const mx::array& a, const mx::array& corner, int64_t order, mx::arra
             mx::array* info, mx::Stream stream);
 void factor_with_jitter(const mx::array& a, const mx::array& jitter, int tries, mx::array& l,
                         mx::array& added, mx::Stream stream);
+void factor_gradient(const mx::array& l, const mx::array& cotangent, mx::array& g,
+                     mx::Stream stream);
 void solve(const mx::array& a, Triangle triangle, bool unit_diagonal, const mx::array& b,
            mx::array& x, mx::Stream stream);
 void invert(const mx::array& l, mx::array& w, mx::Stream stream);

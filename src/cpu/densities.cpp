@@ -62,13 +62,9 @@ void log_density(const mx::array& diagonal, const mx::array& z, const mx::array&
 
 void density_gradient(const mx::array& l, const mx::array& alpha, const mx::array& weight,
                       mx::array& g, mx::Stream stream) {
-  mx::array w = temporary(l.shape(), l.dtype(), stream),
-            wt = mx::array(w.shape(), w.dtype(), nullptr, {});
+  mx::array w = temporary(l.shape(), l.dtype(), stream);
   invert(l, w, stream);
-  mx::Strides strides = w.strides();
-  std::swap(strides.end()[-1], strides.end()[-2]);
-  wt.copy_shared_buffer(w, strides, {}, w.data_size());
-  multiply(wt, Triangle::kUpper, w, Triangle::kLower, g, Triangle::kMirrored, stream);
+  multiply(transposed(w), Triangle::kUpper, w, Triangle::kLower, g, Triangle::kMirrored, stream);
   if (g.size() == 0) return;
   with_element_type(g, [&]<typename T>(T) {
     const Stack<T> alphas(alpha, g), weights(weight, g), gs(g);

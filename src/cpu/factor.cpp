@@ -1,4 +1,4 @@
-// L L^T = A over a batch, with or without jitter.
+// L L^T = A over a batch, with or without jitter, and its gradient for small matrices.
 #include "cpu/batch.h"
 #include "cpu/cpu.h"
 #include "cpu/potrf.h"
@@ -90,6 +90,28 @@ void factor_with_jitter(const mx::array& a, const mx::array& jitter, int tries, 
     T* shifts = added.data<T>();
     queue_factors(as, ls, stream, [=](const Team& team, int64_t i, bool is_done) {
       shifts[i] = climb_ladder(team, as[i], jitters[i](0, 0), tries, ls[i], is_done);
+    });
+  });
+}
+
+void factor_gradient(const mx::array& l, const mx::array& cotangent, mx::array& g,
+                     mx::Stream stream) {
+  mx::array p = temporary(g.shape(), g.dtype(), stream),
+            half = temporary(g.shape(), g.dtype(), stream);
+  const mx::array lt = transposed(l);
+  multiply(lt, Triangle::kUpper, cotangent, Triangle::kLower, p, Triangle::kMirrored, stream);
+  solve(lt, Triangle::kUpper, /*unit_diagonal=*/false, p, half, stream);
+  solve(lt, Triangle::kUpper, /*unit_diagonal=*/false, transposed(half), g, stream);
+  if (g.size() == 0) return;
+  with_element_type(g, [&]<typename T>(T) {
+    const Stack<T> gs(g);
+    queue_batch(stream, gs.size(), kCostOfEntry * g.shape(-1) * g.shape(-1), [&](Scratch&) {
+      return [=](const Team&, int64_t index) {
+        const Matrix<T> m = gs[index];
+        for (int64_t i = 0; i < m.rows; ++i) {
+          for (int64_t j = 0; j <= i; ++j) m(i, j) = m(j, i) = (m(i, j) + m(j, i)) / 4;
+        }
+      };
     });
   });
 }

@@ -19,6 +19,17 @@ inline mx::array temporary(mx::Shape shape, mx::Dtype dtype, mx::Stream stream) 
   return x;
 }
 
+// A view of matrices that have their memory.
+inline mx::array transposed(const mx::array& x) {
+  mx::Shape shape = x.shape();
+  mx::Strides strides = x.strides();
+  std::swap(shape.end()[-1], shape.end()[-2]);
+  std::swap(strides.end()[-1], strides.end()[-2]);
+  mx::array view(std::move(shape), x.dtype(), nullptr, {});
+  view.copy_shared_buffer(x, strides, {}, x.data_size());
+  return view;
+}
+
 // Hands out memory that lasts until the primitive's tasks have run.
 class Scratch {
  public:

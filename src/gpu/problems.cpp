@@ -61,6 +61,12 @@ void factor_with_jitter(const mx::array& a, const mx::array& jitter, int tries, 
       {op.batch(), op.input(0), op.output()}, op.input(1), tries, op.output(1)});
 }
 
+void factor_gradient(const mx::array& l, const mx::array& cotangent, mx::array& g,
+                     mx::Stream stream) {
+  Operation op({l, cotangent}, {&g}, stream);
+  if (g.size() > 0) op.run(plan::FactorGradient{op.batch(), op.input(0), op.input(1), op.output()});
+}
+
 void solve(const mx::array& a, Triangle triangle, bool unit_diagonal, const mx::array& b,
            mx::array& x, mx::Stream stream) {
   Operation op({a, b}, {&x}, stream);

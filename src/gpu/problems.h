@@ -39,6 +39,12 @@ void factor(const mx::array& a, const mx::array& corner, int64_t order, mx::arra
 void factor_with_jitter(const mx::array& a, const mx::array& jitter, int tries, mx::array& l,
                         mx::array& added, mx::Stream stream);
 
+// G = L^-T P L^-1 / 2, made exactly symmetric, where P is the lower triangle of L^T cotangent,
+// mirrored. It has at most kMaxGradientOrder rows.
+inline constexpr int kMaxGradientOrder = 16;
+void factor_gradient(const mx::array& l, const mx::array& cotangent, mx::array& g,
+                     mx::Stream stream);
+
 // A X = B, where A is the lower or the upper triangle of `a`. B is a matrix.
 void solve(const mx::array& a, Triangle triangle, bool unit_diagonal, const mx::array& b,
            mx::array& x, mx::Stream stream);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "mlx/transforms.h"
+
 namespace mlx_cholesky {
 namespace {
 
@@ -55,6 +57,24 @@ void MatrixPrimitive::evaluate(const Arrays& inputs, Arrays& outputs, bool on_ke
   for (const mx::array& y : outputs) results.push_back(without_repeats(y, axes, outputs[0].ndim()));
   (this->*run)(distinct, results);
   for (size_t i = 0; i < outputs.size(); ++i) share_broadcast(results[i], outputs[i], stream());
+}
+
+mx::array FusedPrimitive::push_forward(const Arrays& primals, const Arrays&,
+                                       const Derivatives& tangents) const {
+  Arrays changes;
+  for (size_t i = 0; i < primals.size(); ++i) {
+    changes.push_back(tangents[i].value_or(mx::zeros_like(primals[i], stream())));
+  }
+  return mx::jvp([this](const Arrays& x) { return Arrays{composed(x)}; }, primals, changes)
+      .second[0];
+}
+
+Derivatives FusedPrimitive::pull_back(const Arrays& primals, const Arrays&,
+                                      const mx::array& cotangent, const std::vector<bool>&) const {
+  const Arrays gradients =
+      mx::vjp([this](const Arrays& x) { return Arrays{composed(x)}; }, primals, Arrays{cotangent})
+          .second;
+  return {gradients.begin(), gradients.end()};
 }
 
 }  // namespace mlx_cholesky

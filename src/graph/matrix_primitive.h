@@ -48,4 +48,19 @@ class ConstantPrimitive : public MatrixPrimitive {
   }
 };
 
+// One that does in a single pass what other primitives can compose, and has their derivatives.
+class FusedPrimitive : public MatrixPrimitive {
+ public:
+  using MatrixPrimitive::MatrixPrimitive;
+
+ protected:
+  virtual mx::array composed(const Arrays& inputs) const = 0;
+
+ private:
+  mx::array push_forward(const Arrays& primals, const Arrays&,
+                         const Derivatives& tangents) const final;
+  Derivatives pull_back(const Arrays& primals, const Arrays&, const mx::array& cotangent,
+                        const std::vector<bool>&) const final;
+};
+
 }  // namespace mlx_cholesky

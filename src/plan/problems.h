@@ -31,6 +31,14 @@ struct JitteredFactor {
   View added;
 };
 
+// A factorization's gradient from the cotangent of L, for a matrix of at most half a block.
+struct FactorGradient {
+  Batch batch;
+  View l;
+  View cotangent;
+  View g;
+};
+
 // A X = B, for the lower or the upper triangle of A. X may be B.
 struct Solve {
   Batch batch;
@@ -164,6 +172,7 @@ struct DensityGradient {
 // These have one planner for all targets.
 void schedule(Plan& plan, const Factor& problem);
 void schedule(Plan& plan, const JitteredFactor& problem);
+void schedule(Plan& plan, const FactorGradient& problem);
 void schedule(Plan& plan, const Solve& problem);
 void schedule(Plan& plan, const Invert& problem);
 void schedule(Plan& plan, const Gram& problem);

@@ -13,6 +13,42 @@ mx::array solve_both_sides(const Operand& t, const mx::array& x, mx::Stream s) {
   return solve(t, transposed(solve(t, x, s), s), s);
 }
 
+// A' = L^-T P L^-1 / 2, where P is the lower triangle of L^T L', mirrored. Products with L^-1
+// would save two operations in seven, but their errors do not cancel in the next step of the
+// chain rule: a Gaussian process's amplitude would get a gradient several times less accurate.
+mx::array gradient_in_steps(const mx::array& factor, const mx::array& cotangent, mx::Stream s) {
+  const Operand lt{transposed(factor, s), Triangle::kUpper};
+  const auto p = multiply(lt, {cotangent, Triangle::kLower}, Triangle::kMirrored, s);
+  return scaled(plus_transpose(solve_both_sides(lt, p, s), s), 0.25, s);
+}
+
+// The same for small matrices, whose time is that of their passes over memory.
+class SmallFactorGradient : public FusedPrimitive {
+ public:
+  using FusedPrimitive::FusedPrimitive;
+
+  const char* name() const override { return "FactorGradient"; }
+
+  void eval_kernels(const Arrays& inputs, Arrays& outputs) override {
+    gpu::factor_gradient(inputs[0], inputs[1], outputs[0], stream());
+  }
+
+ private:
+  void eval_lapack(const Arrays& inputs, Arrays& outputs) override {
+    cpu::factor_gradient(inputs[0], inputs[1], outputs[0], stream());
+  }
+
+  Shapes result_shapes(const Arrays& x) const override { return {product_shape(x[0], x[1])}; }
+
+  Arrays apply(const Arrays& inputs) const override {
+    return add_node(std::make_shared<SmallFactorGradient>(stream()), inputs);
+  }
+
+  mx::array composed(const Arrays& x) const override {
+    return gradient_in_steps(x[0], x[1], stream());
+  }
+};
+
 // The derivatives, which need only the factor.
 class Factorization : public MatrixPrimitive {
  public:
@@ -111,15 +147,13 @@ mx::array factor_tangent(const mx::array& factor, const mx::array& tangent, mx::
   return multiply(l, lower_half(solve_both_sides(l, da, s), s), Triangle::kLower, s);
 }
 
-// A' = L^-T P L^-1 / 2, where P is the lower triangle of L^T L', mirrored. Products with L^-1
-// would save two operations in seven, but their errors do not cancel in the next step of the
-// chain rule: a Gaussian process's amplitude would get a gradient several times less accurate.
 mx::array factor_gradient(const mx::array& a, const mx::array& factor, const mx::array& cotangent,
                           mx::Stream s) {
-  const Operand lt{transposed(factor, s), Triangle::kUpper};
-  const auto p = multiply(lt, {cotangent, Triangle::kLower}, Triangle::kMirrored, s);
-  const auto twice = sum_like(share_of(is_used(cotangent, s), solve_both_sides(lt, p, s), s), a, s);
-  return scaled(plus_transpose(twice, s), 0.25, s);
+  const bool is_small = factor.shape(-1) <= gpu::kMaxGradientOrder && !is_shapeless(factor, s);
+  const auto each = is_small
+                        ? add_node(std::make_shared<SmallFactorGradient>(s), {factor, cotangent})[0]
+                        : gradient_in_steps(factor, cotangent, s);
+  return sum_like(share_of(is_used(cotangent, s), each, s), a, s);
 }
 
 Arrays factor(const mx::array& a, bool with_info, mx::Stream s) {

@@ -4,13 +4,12 @@
 
 #include "graph/masks.h"
 #include "graph/matrix_primitive.h"
-#include "mlx/transforms.h"
 
 namespace mlx_cholesky {
 namespace {
 
 // This takes three matrices: L, L^-1, and C^-1, which is then changed in place.
-mx::array composed(const Factored& cov, const mx::array& alpha, const mx::array& weight,
+mx::array in_steps(const Factored& cov, const mx::array& alpha, const mx::array& weight,
                    const mx::array& value, mx::Stream s) {
   const mx::array& l = cov.l;
   const mx::Shape each = stack_shape({l}, 1, 1);
@@ -28,10 +27,10 @@ mx::array composed(const Factored& cov, const mx::array& alpha, const mx::array&
 }
 
 // The same in one pass over memory, for small matrices with one point each. Its inputs are C,
-// alpha, the weight, L and the value, and its derivatives are those of `composed`.
-class SmallGradient : public MatrixPrimitive {
+// alpha, the weight, L and the value.
+class SmallGradient : public FusedPrimitive {
  public:
-  using MatrixPrimitive::MatrixPrimitive;
+  using FusedPrimitive::FusedPrimitive;
 
   const char* name() const override { return "DensityGradient"; }
 
@@ -55,28 +54,11 @@ class SmallGradient : public MatrixPrimitive {
   bool is_constant(size_t input) const override { return input >= 3; }
 
   // Under vmap the inputs may broadcast, and then each entry of the batch has its own result.
-  auto as_composed(const Arrays& primals) const {
-    return [l = primals[3], value = primals[4], s = stream()](const Arrays& x) -> Arrays {
-      const auto each = spread(value, x[2], s);
-      const auto to_each = [&](const mx::array& y) { return spread(y, each, s); };
-      return {composed({to_each(x[0]), to_each(l)}, to_each(x[1]), to_each(x[2]), each, s)};
-    };
-  }
-
-  mx::array push_forward(const Arrays& primals, const Arrays&,
-                         const Derivatives& tangents) const override {
-    Arrays changes;
-    for (size_t i = 0; i < 3; ++i) {
-      changes.push_back(tangents[i] ? *tangents[i] : mx::zeros_like(primals[i], stream()));
-    }
-    return mx::jvp(as_composed(primals), {primals.begin(), primals.begin() + 3}, changes).second[0];
-  }
-
-  Derivatives pull_back(const Arrays& primals, const Arrays&, const mx::array& cotangent,
-                        const std::vector<bool>&) const override {
-    const Arrays varied(primals.begin(), primals.begin() + 3);
-    const Arrays gradients = mx::vjp(as_composed(primals), varied, Arrays{cotangent}).second;
-    return {gradients.begin(), gradients.end()};
+  mx::array composed(const Arrays& x) const override {
+    const mx::Stream s = stream();
+    const auto each = spread(mx::stop_gradient(x[4], s), x[2], s);
+    const auto to_each = [&](const mx::array& y) { return spread(y, each, s); };
+    return in_steps({to_each(x[0]), to_each(x[3])}, to_each(x[1]), to_each(x[2]), each, s);
   }
 };
 
@@ -94,7 +76,7 @@ mx::array covariance_gradient(const Factored& cov, const mx::array& alpha, const
   const int n = l.shape(-1);
   const bool suits_one_pass =
       n <= gpu::kMaxDensityOrder && batch_shape(l) == batch_shape(alpha) && !is_shapeless(l, s);
-  if (!suits_one_pass) return composed(cov, alpha, weight, value, s);
+  if (!suits_one_pass) return in_steps(cov, alpha, weight, value, s);
   return add_node(std::make_shared<SmallGradient>(s), {cov.a, alpha, weight, l, value})[0];
 }
 

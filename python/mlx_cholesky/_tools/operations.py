@@ -288,7 +288,7 @@ _TABLE = [
     # the function of that name.
     Operation(
         "likelihood", mx.value_and_grad(_likelihood), (SYMMETRIC, ONE_COLUMN),
-        references.likelihood_gradient, lambda n, k: n**3, "10 100", UPPER,
+        references.likelihood_gradient, lambda n, k: n**3, "9x3 9x6 10 20 100", UPPER,
         result=1, is_gradient=True,
     ),
     Operation(

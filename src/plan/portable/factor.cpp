@@ -110,4 +110,8 @@ void schedule(Plan& plan, const JitteredFactor& problem) {
   }
 }
 
+void schedule(Plan& plan, const FactorGradient& p) {
+  plan.add(FactorGradientArguments{p.batch, lower(p.l), lower(p.cotangent), p.g});
+}
+
 }  // namespace mlx_cholesky::plan

@@ -105,4 +105,15 @@ struct Record<JudgeTryArguments> {
   static Grid grid(const auto& p) { return {1, p.batch.count}; }
 };
 
+template <>
+struct Record<FactorGradientArguments> {
+  static Bindings bindings(auto& p) { return {{&p.l, &p.cotangent}, {p.g.buffer}}; }
+  static int width(const auto& p) { return lanes_for(p.l.rows); }
+  static Choices variant(const auto& p) { return {width(p)}; }
+  static Grid grid(const auto& p) { return shared_simdgroups(p.batch, width(p)); }
+  static int64_t multiply_adds(const auto& p) {
+    return seated_lanes(p.batch, width(p)) * width(p) * (3 * width(p) - 1) / 2;
+  }
+};
+
 }  // namespace mlx_cholesky::plan
