@@ -41,6 +41,7 @@ void def(nb::module_& m, const char* name, Names... names) {
   define_op<op>(m, name, op, std::index_sequence_for<Names...>(), names...);
 }
 
+void define_banded(nb::module_& m);
 void define_plans(nb::module_& m);
 
 }  // namespace mlx_cholesky

@@ -68,6 +68,7 @@ void define(nb::module_& m) {
   def<add_full_product>(m, "add_product", "s"_a, "a"_a, "b"_a, "sign"_a);
   m.def("backend", &backend, "stream"_a = nb::none());
 
+  define_banded(m);
   define_plans(m);
 }
 
