@@ -20,40 +20,16 @@ struct BandedInverseArguments {
   View z;
 };
 
-// sums += a row times the staged block `b`. The row's entries are `gap` apart.
+// -x L^-1, where the staged L has reciprocals on its diagonal.
 template <int M>
-METAL_FUNC void add_row_product(thread float* sums, const threadgroup float* a, int gap,
-                                const threadgroup float* b) {
-  constexpr int kTermsAtOnce = M < 4 ? M : 4;
-  NO_UNROLL
-  for (int first = 0; first < M; first += kTermsAtOnce) {
-    UNROLL
-    for (int k = 0; k < kTermsAtOnce; ++k) {
-      float other[M];
-      read_staged<M>(other, b, first + k);
-      UNROLL
-      for (int j = 0; j < M; ++j) sums[j] = fma(a[(first + k) * gap], other[j], sums[j]);
-    }
-  }
-}
-
-// Each of three rows times L^-1, where the staged L has reciprocals on its diagonal.
-template <int M>
-METAL_FUNC void divide_rows(thread float* x, thread float* y, thread float* z,
-                            const threadgroup float* l) {
+METAL_FUNC void divide_row(thread float* x, const threadgroup float* l) {
   UNROLL
   for (int j = M - 1; j >= 0; --j) {
     float other[M];
     read_staged<M>(other, l, j);
-    x[j] *= other[j];
-    y[j] *= other[j];
-    z[j] *= other[j];
+    x[j] *= -other[j];
     UNROLL
-    for (int k = 0; k < j; ++k) {
-      x[k] = fma(-x[j], other[k], x[k]);
-      y[k] = fma(-y[j], other[k], y[k]);
-      z[k] = fma(-z[j], other[k], z[k]);
-    }
+    for (int k = 0; k < j; ++k) x[k] = fma(x[j], other[k], x[k]);
   }
 }
 
@@ -69,29 +45,32 @@ METAL_FUNC void banded_inverse(const device float* factor_in, device float* z_ou
                                threadgroup float* stage, int index) {
   constexpr int kGap = staged_pitch(M);
   const Task task = take_task(p.batch, p.tasks, group, index, M);
-  const int run = task.number, row = index % M, first = run * p.level.length;
+  const int run = task.number, row = index % M, first = run * p.level.length, m = p.level.size;
   const Window factor = open_window(factor_in, p.batch, p.factor, task.matrix, kRows);
   const Window z = open_window(z_out, p.batch, p.z, task.matrix, kRows);
-  threadgroup float* z_left = stage + index / M * run_floats(M, 5);
-  threadgroup float* z_next = z_left + M * kGap;
-  threadgroup float* z_between = z_next + M * kGap;  // Z(left, t + 1)
-  threadgroup float* g = z_between + M * kGap;
-  threadgroup float* h = g + M * kGap;
 
   float u[M], v[M];
   load_row<M>(u, inverse_block(z, p.level, first - 1, 0), row);
-  write_staged<M>(z_left, row, u);
+  write_staged<M>(staged_block<M, 5>(stage, index, 0), row, u);
   load_row<M>(u, inverse_block(z, p.level, first + p.level.length - 1, 0), row);
-  write_staged<M>(z_next, row, u);
+  write_staged<M>(staged_block<M, 5>(stage, index, 1), row, u);
   load_row<M>(u, top_rows(inverse_block(z, p.level, first - 1, 1), run + 1 < p.level.runs ? M : 0),
               row);
-  write_staged<M>(z_between, row, u);
+  write_staged<M>(staged_block<M, 5>(stage, index, 2), row, u);
 
   NO_UNROLL
   for (int step = steps_in(p.level) - 1; step >= 0; --step) {
+    threadgroup float* z_left = staged_block<M, 5>(stage, index, 0, step);
+    threadgroup float* z_next = staged_block<M, 5>(stage, index, 1, step);
+    threadgroup float* z_between = staged_block<M, 5>(stage, index, 2, step);  // Z(left, t + 1)
+    threadgroup float* g = staged_block<M, 5>(stage, index, 3, step);
+    threadgroup float* h = staged_block<M, 5>(stage, index, 4, step);
+    const int row = M > 4 ? unhoisted(index, step) % M : index % M;
+
+    // The largest blocks lack the registers to wait for all three loads at once.
     float own[M];
     load_row<M>(own, factor_part(factor, p.level, run, step, kPivot), row);
-    load_row<M>(u, factor_part(factor, p.level, run, step, kNext), row);
+    if (M <= 8) load_row<M>(u, factor_part(factor, p.level, run, step, kNext), row);
     load_row<M>(v, factor_part(factor, p.level, run, step, kLeft), row);
     const float reciprocal = load_reciprocal(factor, p.level, run, step, row);
     write_staged<M>(g, row, own);
@@ -99,35 +78,34 @@ METAL_FUNC void banded_inverse(const device float* factor_in, device float* z_ou
     run_barrier<M>();
     UNROLL
     for (int j = 0; j < M; ++j) own[j] = j == row ? 1.0f : 0.0f;
-    divide_rows<M>(own, u, v, g);
+    divide_row<M>(own, g);
     write_staged<M>(h, row, own);
     run_barrier<M>();
     UNROLL
     for (int j = 0; j < M; ++j) own[j] = 0.0f;
-    add_row_product<M>(own, h + row, kGap, h);
+    add_row_product<M>(own, h + row, kGap, h, m);
     run_barrier<M>();
 
-    // From here on, these are -G and -H.
-    UNROLL
-    for (int j = 0; j < M; ++j) {
-      u[j] = -u[j];
-      v[j] = -v[j];
-    }
-    write_staged<M>(g, row, u);
+    // Then `g` and `h` hold -G and -H. Each division works out L's addresses for itself.
+    divide_row<M>(v, staged_block<M, 5>(stage, index, 3, step + 1));
     write_staged<M>(h, row, v);
+    if (M > 8) load_row<M>(u, factor_part(factor, p.level, run, step, kNext), row);
+    divide_row<M>(u, staged_block<M, 5>(stage, index, 3, step + 2));
+    run_barrier<M>();
+    write_staged<M>(g, row, u);
     run_barrier<M>();
     float to_next[M] = {}, to_left[M] = {};
-    add_row_product<M>(to_next, z_between + row, kGap, h);
-    add_row_product<M>(to_next, z_next + row, kGap, g);
-    add_row_product<M>(to_left, z_left + row, kGap, h);
-    add_row_product<M>(to_left, z_between + row * kGap, 1, g);
+    add_row_product<M>(to_next, z_between + row, kGap, h, m);
+    add_row_product<M>(to_next, z_next + row, kGap, g, m);
+    add_row_product<M>(to_left, z_left + row, kGap, h, m);
+    add_row_product<M>(to_left, z_between + row * kGap, 1, g, m);
     store_row<M>(z_out, flipped(inverse_block(z, p.level, first + step, 1)), row, to_next);
     run_barrier<M>();
     write_staged<M>(z_next, row, to_next);
     write_staged<M>(z_between, row, to_left);
     run_barrier<M>();
-    add_row_product<M>(own, h + row, kGap, z_between);
-    add_row_product<M>(own, g + row, kGap, z_next);
+    add_row_product<M>(own, h + row, kGap, z_between, m);
+    add_row_product<M>(own, g + row, kGap, z_next, m);
     run_barrier<M>();
 
     write_staged<M>(g, row, own);
@@ -138,7 +116,7 @@ METAL_FUNC void banded_inverse(const device float* factor_in, device float* z_ou
     store_row<M>(z_out, flipped(inverse_block(z, p.level, first + step, 0)), row, own);
     run_barrier<M>();
   }
-  read_staged<M>(u, z_between, row);
+  read_staged<M>(u, staged_block<M, 5>(stage, index, 2, steps_in(p.level)), row);
   store_row<M>(z_out, inverse_block(z, p.level, first - 1, 1), row, u);
 }
 

@@ -32,7 +32,7 @@ struct BandedQrArguments {
 enum TriangleBlock : int { kOwnPivot, kOwnNext, kOwnLeft, kNextPivot, kNextLeft, kLeftPivot };
 
 METAL_FUNC constexpr int chunk_rows(int m) {
-  return m <= 2 ? 4 : m <= 4 ? 8 : m <= 8 ? 12 : 16;
+  return m <= 2 ? 4 : m <= 4 ? 8 : 12;
 }
 
 METAL_FUNC constexpr int qr_floats(int m) {

@@ -98,9 +98,9 @@ METAL_FUNC void banded_backward(const device float* factor_in, const device floa
   const Window y = open_window(y_in, p.batch, p.y, task.matrix, kRows);
   const Window x = open_window(x_out, p.batch, p.x, task.matrix, kRows);
 
-  // Every lane has all of these.
-  float left[M], next[M];
-  load_row<M>(left, flipped(rows_of(x, p.level, first - 1)), col);
+  // Every lane has all of the next block's solution, and one entry of the left separator's.
+  const float left = get(line_of(rows_of(x, p.level, first - 1), row), col);
+  float next[M];
   load_row<M>(next, flipped(rows_of(x, p.level, first + p.level.length - 1)), col);
   NO_UNROLL
   for (int step = steps_in(p.level) - 1; step >= 0; --step) {
@@ -110,9 +110,11 @@ METAL_FUNC void banded_backward(const device float* factor_in, const device floa
     const float reciprocal = load_reciprocal(factor, p.level, run, step, row);
     load_row<M>(u, flipped(factor_part(factor, p.level, run, step, kNext)), row);
     load_row<M>(v, flipped(factor_part(factor, p.level, run, step, kLeft)), row);
-    if (M <= 8) load_row<M>(l, flipped(factor_part(factor, p.level, run, step, kPivot)), row);
-    value -= dot_of<M>(u, next) + dot_of<M>(v, left);
-    if (M > 8) load_row<M>(l, flipped(factor_part(factor, p.level, run, step, kPivot)), row);
+    load_row<M>(l, flipped(factor_part(factor, p.level, run, step, kPivot)), row);
+    float sum = 0.0f;
+    UNROLL
+    for (int j = 0; j < M; ++j) sum = fma(v[j], from_run<M>(left, j, index), sum);
+    value -= dot_of<M>(u, next) + sum;
     UNROLL
     for (int j = M - 1; j >= 0; --j) {
       next[j] = from_run<M>(value * reciprocal, j, index);

@@ -20,6 +20,14 @@ METAL_FUNC constexpr int staged_floats(int m, int blocks) {
   return kSmallThreads / m * run_floats(m, blocks);
 }
 
+// One of a run's Count staged blocks. It depends on the step for the reason that `unhoisted` gives.
+template <int M, int Count>
+METAL_FUNC threadgroup float* staged_block(threadgroup float* stage, int index, int which,
+                                           int step = 0) {
+  const int run = index / M + (M > 4 ? step >> 16 : 0);
+  return stage + run * run_floats(M, Count) + which * M * staged_pitch(M);
+}
+
 template <int M>
 METAL_FUNC void run_barrier() {
   if (M > 1) simdgroup_barrier(mem_flags::mem_threadgroup);
@@ -36,31 +44,34 @@ METAL_FUNC float from_run(float value, int row, int index) {
 
 template <int M>
 METAL_FUNC void read_staged(thread float* values, const threadgroup float* block, int row) {
-  if (M >= 4) return read_row<M>(values, block + row * staged_pitch(M));
+  if (M >= 4) read_row<M>(values, block + row * staged_pitch(M));
   UNROLL
-  for (int j = 0; j < M; ++j) values[j] = block[row * M + j];
+  for (int j = 0; j < M % 4; ++j) values[j] = block[row * M + j];
 }
 
 template <int M>
 METAL_FUNC void write_staged(threadgroup float* block, int row, const thread float* values) {
-  if (M >= 4) return write_row<M>(block + row * staged_pitch(M), values);
+  if (M >= 4) write_row<M>(block + row * staged_pitch(M), values);
   UNROLL
-  for (int j = 0; j < M; ++j) block[row * M + j] = values[j];
+  for (int j = 0; j < M % 4; ++j) block[row * M + j] = values[j];
 }
 
 template <int M>
 METAL_FUNC void load_row(thread float* values, Window w, int row) {
-  get_each<M, 2>(values, line_of(w, row));
+  if (M <= 4) return get_each<M, 2>(values, line_of(w, row));
+  get_run<M, 2>(values, line_of(w, row));
 }
 
-// Unlike put_run, this leaves what lies outside a triangle unwritten.
+// For a full or a lower window. Unlike put_run, this leaves what lies above a triangle unwritten.
 template <int M>
 METAL_FUNC void store_row(device float* out, Window w, int row, const thread float* values) {
   const Line line = line_of(w, row);
   device float* at = out + line.offset;
   UNROLL
-  for (int j = 0; j < M; ++j, at += line.stride) {
-    if (holds(line, j)) *at = values[j];
+  for (int j = 0; j < M; ++j) {
+    if (j >= line.last) continue;
+    *at = values[j];
+    at += line.stride;
   }
 }
 
@@ -70,6 +81,24 @@ METAL_FUNC float dot_of(const thread float* a, const thread float* b) {
   UNROLL
   for (int j = M - 1; j >= 0; --j) sum = fma(a[j], b[j], sum);
   return sum;
+}
+
+// sums += a row of `size` entries times the staged block `b`. The row is staged too, with its
+// entries `gap` apart, so that for large blocks this can be a true loop.
+template <int M>
+METAL_FUNC void add_row_product(thread float* sums, const threadgroup float* a, int gap,
+                                const threadgroup float* b, int size) {
+  constexpr int kTermsAtOnce = M <= 4 ? M : 1;
+  NO_UNROLL
+  for (int last = (M <= 4 ? M : size) - 1; last >= 0; last -= kTermsAtOnce) {
+    UNROLL
+    for (int k = 0; k < kTermsAtOnce; ++k) {
+      float other[M];
+      read_staged<M>(other, b, last - k);
+      UNROLL
+      for (int j = 0; j < M; ++j) sums[j] = fma(a[(last - k) * gap], other[j], sums[j]);
+    }
+  }
 }
 
 // One row of each part of an eliminated block.
