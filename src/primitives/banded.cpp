@@ -3,6 +3,8 @@
 
 #include "primitives/banded.h"
 
+#include <limits>
+
 #include "graph/base_primitive.h"
 #include "graph/unused.h"
 #include "mlx/transforms.h"
@@ -13,9 +15,12 @@
 namespace mlx_cholesky {
 namespace {
 
-// A least-squares solution starts from M^T B. Each step of refinement then multiplies its error by
-// about epsilon times M's condition number.
-constexpr int kRefinements = 2;
+// A least-squares solution starts from M^T B, with an error of up to epsilon times the square of
+// M's condition number. Each step of refinement multiplies that by about epsilon times the
+// condition number itself, which is also the error of a solution by Q. So X is as good as that one
+// if its last step was a fraction of it.
+constexpr int kRefinements = 3;
+constexpr double kLargestLastStep = 0.25;
 
 // A symmetric matrix changes by (N + N^T) / 2, where N has its arrays' tangents, doubled off the
 // diagonal. This is one of those arrays.
@@ -300,11 +305,19 @@ mx::array banded_least_squares(const Banded& f, const mx::array& b, mx::Stream s
   const auto fit = [&](const mx::array& rest) {
     return solve_value(f, band_transpose_times(f.band, m, rest, s), s);
   };
-  auto x = fit(y);
+  mx::array x = fit(y), step = x;
   for (int i = 0; i < kRefinements; ++i) {
-    x = mx::add(x, fit(combine(mx::subtract, y, band_times(f.band, m, x, s), s)), s);
+    step = fit(combine(mx::subtract, y, band_times(f.band, m, x, s), s));
+    x = mx::add(x, step, s);
   }
-  return LeastSquares::attach(f, {b}, x, s);
+  // Steps are measured in the columns' units. B's size counts too, for an X that is nearly zero.
+  const auto excess =
+      mx::subtract(mx::square(scaled(step, 1 / kLargestLastStep, s), s), mx::square(x, s), s);
+  const auto total =
+      sum_along(combine(mx::multiply, excess, column_squares(f.band, m, s), s), -2, s);
+  const auto fails = combine(mx::greater, total, sum_along(mx::square(y, s), -2, s), s);
+  const mx::array nan(std::numeric_limits<double>::quiet_NaN(), x.dtype());
+  return LeastSquares::attach(f, {b}, mx::where(fails, nan, x, s), s);
 }
 
 mx::array banded_log_determinant(const Banded& f, mx::Stream s) {

@@ -91,10 +91,10 @@ mx::array inverse_pairs(const mx::array& links, decltype(by_cholesky)* eliminate
   const Eliminated e = eliminate(each(0), each(1), s);
   const auto outer = inverse_pairs(e.link, eliminate, s);
 
-  const auto gains = mx::negative(solve(transposed(e.l, s), e.couplings, s), s);
-  const auto beside = product(gains, outer, s);
-  const auto own = add_product(inverse_from_factor(e.l.values, s), 1, {beside},
-                               {transposed(gains, s)}, Triangle::kFull, s);
+  const Operand lt = transposed(e.l, s);
+  const auto beside = mx::negative(solve(lt, product(e.couplings, outer, s), s), s);
+  const auto own =
+      solve(lt, minus_product(invert(e.l.values, s), e.couplings, transposed(beside, s), s), s);
   const auto on = scaled(plus_transpose(own, s), 0.5, s);
   const auto pairs = mx::concatenate(
       {symmetric_of(quarter_of(outer, 0, 0, s), transposed(half_of(beside, -1, 0, s), s), on, s),

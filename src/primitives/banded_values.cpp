@@ -143,12 +143,13 @@ mx::array band_of_product(const Band& band, const mx::array& y, const mx::array&
   return mx::add(without_axes(sums, -3, 1, s), band_of_product(band, last(y), last(x), s), s);
 }
 
+mx::array column_squares(const Band& band, const mx::array& m, mx::Stream s) {
+  const auto ones = mx::broadcast_to(mx::array(1.0, m.dtype()), {m.shape(-2), 1}, s);
+  return band_transpose_times(band, mx::square(mx::stop_gradient(m, s), s), ones, s);
+}
+
 Banded banded_factor(const Band& band, const Arrays& matrix, mx::Stream s) {
-  mx::array other = matrix.back();
-  if (band.form == Band::kRows) {
-    const auto ones = mx::broadcast_to(mx::array(1.0, other.dtype()), {other.shape(-2), 1}, s);
-    other = band_transpose_times(band, mx::square(mx::stop_gradient(other, s), s), ones, s);
-  }
+  const auto other = band.form == Band::kRows ? column_squares(band, matrix[0], s) : matrix.back();
   return {band, matrix, Elimination::of(Elimination::kFactor, band, {matrix[0], other}, s)};
 }
 

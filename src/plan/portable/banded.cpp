@@ -108,16 +108,10 @@ struct Dense {
              Solve{batch(), each(transposes ? transposed(l) : l), each(b), each(x), transposes});
   }
 
-  // C = S + sign A B.
-  void multiply(const Series& s, float sign, const Series& a, const Series& b, const Series& c,
-                bool mirrored = false) const {
-    if (count == 0) return;
-    Product product{batch(), each(a), each(transposed(b)), each(s), each(c), sign, mirrored};
-    schedule(plan, product);
-  }
-
+  // C -= A B.
   void subtract(const Series& a, const Series& b, const Series& c) const {
-    multiply(c, -1, a, b, c);
+    if (count > 0)
+      schedule(plan, Product{batch(), each(a), each(transposed(b)), each(c), each(c), -1});
   }
 
   void copy(const Series& a, const Series& c) const {
@@ -269,24 +263,31 @@ void invert_odd_even(Plan& plan, const BandedInverse& p, const Level& level) {
     return scratch_series(plan, name, p.batch, e.all.count, m, cols);
   };
   const auto side = [m](const Series& pair, int which) { return part(pair, 0, which * m, m, m); };
-  const Series gains = scratch("gains", 2 * m), beside = scratch("beside", 2 * m);
-  const Series inverse = scratch("inverse", m), h = side(gains, 0), g = side(gains, 1);
+  const Series beside = scratch("beside", 2 * m), inverse = scratch("inverse", m);
   const Series own = e.eliminated(p.z), separators = e.separators(p.z);
   const Series on = side(separators, 0), between = side(separators, 1);
 
-  e.all.solve(e.l, true, e.couplings, gains);
   e.all.copy({}, beside);
-  e.with_left.subtract(from(h, 1), on, from(side(beside, 0), 1));
-  e.with_right.subtract(g, on, side(beside, 1));
-  e.with_both.subtract(from(g, 1), transposed(between), from(side(beside, 0), 1));
-  e.with_both.subtract(from(h, 1), between, from(side(beside, 1), 1));
+  e.with_left.subtract(from(e.v, 1), on, from(side(beside, 0), 1));
+  e.with_right.subtract(e.u, on, side(beside, 1));
+  e.with_both.subtract(from(e.u, 1), transposed(between), from(side(beside, 0), 1));
+  e.with_both.subtract(from(e.v, 1), between, from(side(beside, 1), 1));
+  e.all.solve(e.l, true, beside, beside);
   e.all.copy(side(beside, 1), side(own, 1));
   e.with_left.copy(transposed(from(side(beside, 0), 1)), between);
 
   schedule(plan, Invert{e.all.batch(), e.all.each(e.l), p.one, e.all.each(inverse)});
-  const Series diagonal{lower(side(own, 0).view), own.stride};
-  e.all.multiply({}, 1, transposed(inverse), inverse, diagonal);
-  e.all.multiply(diagonal, -1, beside, transposed(gains), diagonal, /*mirrored=*/true);
+  e.all.subtract(e.couplings, transposed(beside), inverse);
+  e.all.solve(e.l, true, inverse, side(own, 0));
+}
+
+// A product of no columns mirrors each lower triangle.
+void mirror_diagonal(Plan& plan, const BandedInverse& p) {
+  const int m = p.band.block();
+  const Dense all{plan, p.batch, p.band.blocks()};
+  const View on = lower(all.each(part(by_rows(p.z, m), 0, 0, m, m)));
+  const View none = submatrix(p.factor, 0, 0, m, 0);
+  schedule(plan, Product{all.batch(), none, none, on, on, 1, /*mirrored=*/true});
 }
 
 // Large blocks need a batch axis of their own. If none is free, the first is taken entry by entry.
@@ -332,6 +333,7 @@ void schedule(Plan& plan, const BandedInverse& p) {
       invert_odd_even(plan, p, *level);
     }
   }
+  if (!is_small(p.band)) mirror_diagonal(plan, p);
 }
 
 void schedule(Plan& plan, const BandedProduct& p) {
