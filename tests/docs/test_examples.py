@@ -50,6 +50,16 @@ def test_kalman_filter_matches_numpy_and_beats_its_sensor(run_example):
     )
 
 
+def test_the_long_track_learns_its_noise_and_knows_its_uncertainty(run_example, tmp_path):
+    printed = run_example("long_track.py")
+    assert printed["sensor noise, learned over true"] == pytest.approx(1, abs=0.02)
+    assert printed["drift, learned over true"] == pytest.approx(1, abs=0.05)
+    assert printed["error of the smoother"] < printed["error of the sensor"] / 3
+    assert 0.94 < printed["share of the track within two deviations"] < 0.97
+    assert 0.9 < printed["the same in the gaps"] < 0.99
+    assert (tmp_path / "long_track.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_the_readmes_python_runs_as_printed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = (ROOT / "README.md").read_text(encoding="utf-8")

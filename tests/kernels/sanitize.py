@@ -44,6 +44,8 @@ def run_target(target):
         for check in checks.all_checks(target):
             print(target, check.name, flush=True)
             assert check.error() <= checks.TOLERANCE["float32"]
+            if isinstance(check, checks.SeriesCheck):
+                continue
             if check.case.operation in ("cholesky", *SOLVES, *INVERSES) and check.case.n < 500:
                 run_with_odd_strides(check.case)
         if target != "metal":

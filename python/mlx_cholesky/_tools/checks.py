@@ -7,6 +7,7 @@ holds NaN.
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import mlx.core as mx
 import numpy as np
@@ -17,6 +18,7 @@ from . import plans
 from .cases import Case, cases
 from .inputs import Matrices, only_triangle, positive_definite, reference_factor, to_mlx
 from .operations import OPERATIONS
+from .series import Series
 
 # The matrices' condition numbers are about 5, so float32 leaves errors near 1e-7. One product in
 # TF32 or half precision would leave 1e-4.
@@ -75,12 +77,56 @@ class Check:
         return plans.kernels(self.case, target, self.upper, self.layouts)
 
 
-def listed_checks() -> list[Check]:
+@dataclass(frozen=True)
+class SeriesCheck:
+    """Every method of a banded factor, and the gradient of a solve."""
+
+    series: Series
+
+    @property
+    def name(self) -> str:
+        return f"banded {self.series}"
+
+    def _results(self, inputs: list[Matrices]) -> list[mx.array]:
+        series, arrays = self.series, list(map(to_mlx, self.series.poisoned(inputs)))
+        sides = {method: to_mlx(series.right_hand_side(method)) for method in series.methods}
+        results = [series.result(method, b, *arrays) for method, b in sides.items()]
+        solve = partial(series.result, "solve", sides["solve"])
+        # A solution is homogeneous in the matrix's arrays, which tells what this must be.
+        gradients = mx.vjp(lambda *x: solve(*x), arrays, results[:1])[1]
+        slope = sum((g * to_mlx(x)).sum() for g, x in zip(gradients, inputs, strict=True))
+        return [*results, mx.array(slope) / (-2 if series.form == "rows" else -1)]
+
+    def error(self, dtype: DTypeLike = np.float32) -> float:
+        series, inputs = self.series, self.series.inputs(dtype)
+        wanted = [series.reference(m, series.right_hand_side(m), *inputs) for m in series.methods]
+        pairs = zip(self._results(inputs), [*wanted, np.sum(wanted[0] ** 2)], strict=True)
+        return float(np.max([_error(got.flatten(), np.ravel(want)) for got, want in pairs]))
+
+    def kernels(self, target: str) -> set[str]:
+        with mx.stream(mx.cpu):
+            steps = plans.steps_of(self._results(self.series.inputs()), target)
+        return {dispatch.kernel for step in steps for dispatch in step.dispatches}
+
+
+def series_checks() -> list[SeriesCheck]:
+    """Each size of block that has kernels of its own, and one beyond. All take several levels."""
+    listed = [Series("bands", 75, width=2, batch=(2,)), Series("upper bands", 101, width=4)]
+    listed += [Series("blocks", 35, m) for m in (2, 7, 13)] + [Series("blocks", 5, 19)]
+    listed += [Series("rows", 35 if m < 16 else 5, m, 2 * m, m + 2) for m in (1, 3, 6, 9, 17)]
+    return list(map(SeriesCheck, [*listed, Series("rows", 71, width=3, height=2)]))
+
+
+def _table_checks() -> list[Check]:
     """The table's shapes, lower and upper in turn, and failures on each route."""
     listed = [Case.parse(f"{o.name}:{s}") for o in OPERATIONS.values() for s in o.shapes.split()]
     return [Check(case, case.form(index % 2 == 1).upper) for index, case in enumerate(listed)] + [
         Check(case, case.n == 50, measure=_failure) for case in cases("3x10 3x50 3x100")
     ]
+
+
+def listed_checks() -> list[Check | SeriesCheck]:
+    return [*_table_checks(), *series_checks()]
 
 
 def _grid(names: str, *sizes: Sequence[int]) -> list[Case]:
@@ -108,10 +154,11 @@ def _candidates() -> Iterator[Check]:
         yield Check(case, False)
 
 
-def all_checks(target: str) -> list[Check]:
-    """The listed ones, and as many more as it takes to reach all of the target's kernels."""
-    checks = listed_checks()
-    missing = set(_ext.kernels(target)).difference(*(check.kernels(target) for check in checks))
+def dense_checks(target: str) -> list[Check]:
+    """The table's, and as many more as it takes to reach all of the target's dense kernels."""
+    checks = _table_checks()
+    missing = {kernel for kernel in _ext.kernels(target) if "_banded_" not in kernel}
+    missing = missing.difference(*(check.kernels(target) for check in checks))
     for check in _candidates():
         if not missing:
             break
@@ -119,3 +166,7 @@ def all_checks(target: str) -> list[Check]:
             checks.append(check)
             missing -= gained
     return checks
+
+
+def all_checks(target: str) -> list[Check | SeriesCheck]:
+    return [*dense_checks(target), *series_checks()]
