@@ -33,7 +33,7 @@ METAL_FUNC void load_diagonal(thread float* values, Window diagonal, Window adde
     for (int j = 0; j < M; ++j) values[j] += more[j];
   }
   UNROLL
-  for (int j = 0; j < M; ++j) values[j] = row >= rows && j == row ? 1.0f : values[j];
+  for (int j = 0; j < M; ++j) values[j] += float(j == (row < rows ? -1 : row));
 }
 
 template <int M>
@@ -50,8 +50,9 @@ METAL_FUNC void banded_cholesky(const device float* diagonal_in, const device fl
   const Window below = open_window(below_in, p.batch, p.a.below.view, task.matrix);
   const Window factor = open_window(factor_out, p.batch, p.factor, task.matrix, kRows);
 
-  float s[M] = {}, c[M];
-  write_staged<M>(staged_block<M, 3>(stage, index, 2), row, s);
+  const float zeros[M] = {};
+  float s[M], c[M];
+  write_staged<M>(staged_block<M, 3>(stage, index, 2), row, zeros);
   load_diagonal<M>(s, diagonal, addend, p, first, row);
   load_row<M>(c, flipped(below_block(below, p.a, p.level, first - 1)), row);
   NO_UNROLL

@@ -1,7 +1,7 @@
 // The three products of a banded M, whose row i has `width` entries from column (i / height) step:
 //   Y = M X,   X = M^T Y,   or M = Y X^T within the band.
-// A thread has one entry of the result. M's entries beyond X's last row are not read, and are
-// written as zero.
+// M's entries beyond X's last row are not read, and are written as zero. With a step of zero M is
+// dense, and the first product can also be Y -= M X. Each entry of the result has one thread.
 //
 // Budget: 0 KB of threadgroup memory.
 
@@ -21,13 +21,44 @@ struct BandedProductArguments {
   int height;
   int step;
   BandProduct result;
+  bool subtracts;
 };
 
+// Four terms load together. The last stands in for those beyond it.
 METAL_FUNC float dot_lines(Line a, int a_first, Line b, int b_first, int count, float sum) {
   const device float* x = a.base + a.offset + a_first * a.stride;
   const device float* y = b.base + b.offset + b_first * b.stride;
   NO_UNROLL
-  for (int j = 0; j < count; ++j, x += a.stride, y += b.stride) sum = fma(*x, *y, sum);
+  for (; count > 0; count -= 4) {
+    UNROLL
+    for (int j = 0; j < 4; ++j) {
+      const float more = fma(*x, *y, sum);
+      sum = j < count ? more : sum;
+      x += j + 1 < count ? a.stride : 0;
+      y += j + 1 < count ? b.stride : 0;
+    }
+  }
+  return sum;
+}
+
+template <BandProduct Result>
+METAL_FUNC float product_entry(Window a, Window b, int height, int step, int row, int col) {
+  if (Result == kTall) {
+    const int first = row / height * step;
+    return dot_lines(line_of(a, row), 0, line_of(flipped(b), col), first,
+                     min(a.cols, b.rows - first), 0.0f);
+  }
+  if (Result == kBand) {
+    const int other = row / height * step + col;
+    return dot_lines(line_of(a, other), 0, line_of(b, row), 0, other < a.rows ? a.cols : 0, 0.0f);
+  }
+  float sum = 0.0f;
+  NO_UNROLL
+  for (int t = row / step; t >= 0 && row - t * step < a.cols; --t) {
+    const int top = t * height;
+    sum = dot_lines(line_of(flipped(a), row - t * step), top, line_of(flipped(b), col), top,
+                    min(height, a.rows - top), sum);
+  }
   return sum;
 }
 
@@ -37,26 +68,17 @@ METAL_FUNC void banded_product(const device float* a_in, const device float* b_i
                                uint3 group, int index) {
   const Task task = take_task(p.batch, p.tasks, group, index);
   if (task.matrix >= p.batch.count) return;
-  const int row = task.number / p.c.cols, col = task.number % p.c.cols;
   const Window a = open_window(a_in, p.batch, p.a, task.matrix);
-  const Window b = open_window(b_in, p.batch, p.b, task.matrix);
-  float sum = 0.0f;
-  if (Result == kTall) {
-    const int first = row / p.height * p.step;
-    sum = dot_lines(line_of(a, row), 0, line_of(flipped(b), col), first,
-                    min(a.cols, b.rows - first), sum);
-  } else if (Result == kBand) {
-    const int other = row / p.height * p.step + col;
-    if (other < a.rows) sum = dot_lines(line_of(a, other), 0, line_of(b, row), 0, a.cols, sum);
-  } else {
-    NO_UNROLL
-    for (int t = row / p.step; t >= 0 && row - t * p.step < a.cols; --t) {
-      const int top = t * p.height;
-      sum = dot_lines(line_of(flipped(a), row - t * p.step), top, line_of(flipped(b), col), top,
-                      min(p.height, a.rows - top), sum);
-    }
+  const Window b = open_input(b_in, out, p.batch, p.b, task.matrix);
+  const Window c = open_window(out, p.batch, p.c, task.matrix, kRows);
+  // The planner makes the number of tasks a multiple of the columns.
+  const int col = task.number % c.cols, gap = p.tasks.each / c.cols;
+  NO_UNROLL
+  for (int row = task.number / c.cols; row < c.rows; row += gap) {
+    const float sum = product_entry<Result>(a, b, p.height, p.step, row, col);
+    device float* at = out + c.offset + row * c.row_stride + col;
+    *at = Result == kTall && p.subtracts ? *at - sum : sum;
   }
-  put(out, line_of(open_window(out, p.batch, p.c, task.matrix, kRows), row), col, sum);
 }
 
 }  // namespace chol

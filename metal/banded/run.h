@@ -56,10 +56,11 @@ METAL_FUNC void write_staged(threadgroup float* block, int row, const thread flo
   for (int j = 0; j < M % 4; ++j) block[row * M + j] = values[j];
 }
 
-template <int M>
+// Masked loads all go out together, but their addresses take registers that a Crowded kernel lacks.
+template <int M, bool Crowded = (M > 8)>
 METAL_FUNC void load_row(thread float* values, Window w, int row) {
-  if (M <= 4) return get_each<M, 2>(values, line_of(w, row));
-  get_run<M, 2>(values, line_of(w, row));
+  if (Crowded) return get_run<M, 2>(values, line_of(w, row));
+  get_each<M, 2>(values, line_of(w, row));
 }
 
 // For a full or a lower window. Unlike put_run, this leaves what lies above a triangle unwritten.
@@ -69,8 +70,9 @@ METAL_FUNC void store_row(device float* out, Window w, int row, const thread flo
   device float* at = out + line.offset;
   UNROLL
   for (int j = 0; j < M; ++j) {
+    const float value = values[j];
     if (j >= line.last) continue;
-    *at = values[j];
+    *at = value;
     at += line.stride;
   }
 }

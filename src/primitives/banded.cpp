@@ -33,9 +33,9 @@ struct SymmetricPart {
 
   mx::array weighted(const mx::array& x, mx::Stream s) const {
     if (band.form == Band::kBlocks) return top == 0 ? x : scaled(x, 2, s);
-    std::vector<double> weights(band.width, 2);
-    weights[0] = 1;
-    return combine(mx::multiply, x, mx::array(weights.begin(), {1, band.width}, x.dtype()), s);
+    const auto weights =
+        mx::minimum(mx::arange(1, band.width + 1, x.dtype(), s), mx::array(2.0, x.dtype()), s);
+    return combine(mx::multiply, x, weights, s);
   }
 
   // The rows of `x` that the array's own are level with.
@@ -58,8 +58,9 @@ mx::array band_like(const Band& band, const mx::array& y, const mx::array& x,
   return band_of_product(band, left.values, transposed(right.values, s), s);
 }
 
+// Stored by columns, so that vectors are copied whole.
 mx::array side_by_side(const mx::array& a, const mx::array& b, mx::Stream s) {
-  return mx::concatenate({a, b}, -1, s);
+  return transposed(mx::concatenate({transposed(a, s), transposed(b, s)}, -2, s), s);
 }
 
 mx::array plus(const std::optional<mx::array>& total, const mx::array& term, mx::Stream s) {

@@ -55,8 +55,8 @@ def smoother(n, penalty):
 @pytest.mark.parametrize(
     ("m", "counts"),
     [
-        (1, [1, 2, 15, 16, 17, 31, 32, 33, 47, 48, 49, 511, 512, 513, 543, 544]),
-        (5, [1, 2, 7, 8, 9, 15, 16, 17, 23, 24, 127, 128, 129]),
+        (1, [*range(1, 10), 11, 12, 31, 32, 33, 127, 128, 129]),
+        (5, [1, 2, 7, 8, 9, 11, 31, 32, 35]),
         (17, [1, 2, 3, 4, 7, 10]),
     ],
 )
@@ -210,8 +210,10 @@ def test_the_variables_may_have_any_units(series):
     assert relative_error(np.array(x) * units[:n, None], want) < TWO_SOLVES
 
 
-def test_a_long_system():
-    bands, b = np.float32([[2.5], [-1]]) + gaussian(2, LONG) / 100, gaussian(LONG)
+@pytest.mark.parametrize("n", [2**15, 2**15 + 13, 2**15 + 15, LONG])
+def test_a_long_system(n):
+    """From 2^15 blocks on, runs are longer."""
+    bands, b = np.float32([[2.5], [-1]]) + gaussian(2, n) / 100, gaussian(n)
     exact, factor = (
         scipy.linalg.cholesky_banded(np.float64(bands), lower=True),
         banded.cholesky(to_mlx(bands)),

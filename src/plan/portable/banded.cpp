@@ -23,8 +23,9 @@ bool is_small(const Band& band) {
 // this, so it is no setting, and takes no account of the batch.
 int run_length(int size, int count) {
   if (size > kLargestRunBlock) return 2;
-  int length = size <= 4 ? 16 : 8;
-  if (const char* e = std::getenv(count > 16384 ? "RUN0" : "RUN1")) length = std::atoi(e);
+  int length = count < 1 << 15 ? 4 : size <= 4 ? 16 : 8;
+  if (const char* e = std::getenv(count > 16384 ? "RUN0" : count > 256 ? "RUN1" : "RUN2"))
+    length = std::atoi(e);
   return count < 2 * length ? count + 1 : length;
 }
 
@@ -108,10 +109,15 @@ struct Dense {
              Solve{batch(), each(transposes ? transposed(l) : l), each(b), each(x), transposes});
   }
 
-  // C -= A B.
+  // C -= A B. A few columns would leave the dense kernels' tiles nearly empty.
   void subtract(const Series& a, const Series& b, const Series& c) const {
-    if (count > 0)
-      schedule(plan, Product{batch(), each(a), each(transposed(b)), each(c), each(c), -1});
+    if (count == 0) return;
+    if (c.view.cols > 4 ||
+        a.view.cols > (std::getenv("MV") ? std::atoi(std::getenv("MV")) : 2 * kTile)) {
+      return schedule(plan, Product{batch(), each(a), each(transposed(b)), each(c), each(c), -1});
+    }
+    plan.add(BandedProductArguments{batch(), tasks_of(batch(), c.view.rows * c.view.cols), each(a),
+                                    each(b), each(c), 1, 0, kTall, /*subtracts=*/true});
   }
 
   void copy(const Series& a, const Series& c) const {
@@ -338,8 +344,10 @@ void schedule(Plan& plan, const BandedInverse& p) {
 
 void schedule(Plan& plan, const BandedProduct& p) {
   constexpr BandProduct kResults[] = {kBand, kShort, kTall};
-  plan.add(BandedProductArguments{p.batch, tasks_of(p.batch, int64_t{p.c.rows} * p.c.cols), p.a,
-                                  p.b, p.c, p.band.height, p.band.step,
+  // Where the GPU is full anyway, a thread takes several rows for the price of finding its place.
+  const int64_t rows = std::clamp<int64_t>(p.batch.count * p.c.rows * p.c.cols >> 18, 1, 8);
+  plan.add(BandedProductArguments{p.batch, tasks_of(p.batch, ceil_div(p.c.rows, rows) * p.c.cols),
+                                  p.a, p.b, p.c, p.band.height, p.band.step,
                                   kResults[static_cast<int>(p.result)]});
 }
 
