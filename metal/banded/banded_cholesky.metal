@@ -25,15 +25,11 @@ template <int M>
 METAL_FUNC void load_diagonal(thread float* values, Window diagonal, Window addend,
                               const constant BandedCholeskyArguments& p, int t, int row) {
   const int rows = variables_in(p.level, t);
-  load_row<M>(values, member(as_lower(diagonal), p.a.diagonal, t, rows), row);
-  if (p.level.spacing > 1) {
-    float more[M];
-    load_row<M>(more, member(as_lower(addend), p.a.addend, t, rows), row);
-    UNROLL
-    for (int j = 0; j < M; ++j) values[j] += more[j];
-  }
+  float given[M], more[M] = {};
+  load_row<M>(given, member(as_lower(diagonal), p.a.diagonal, t, rows), row);
+  if (p.level.spacing > 1) load_row<M>(more, member(as_lower(addend), p.a.addend, t, rows), row);
   UNROLL
-  for (int j = 0; j < M; ++j) values[j] += float(j == (row < rows ? -1 : row));
+  for (int j = 0; j < M; ++j) values[j] = given[j] + more[j] + float(row >= rows) * float(j == row);
 }
 
 template <int M>

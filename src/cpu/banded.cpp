@@ -14,8 +14,9 @@
 namespace mlx_cholesky::cpu {
 namespace {
 
-// From here on, blocks repay the calls of BLAS.
-constexpr int kLeastBlasBlock = 24;
+// From here on, factoring a block repays the calls of BLAS, and the threads that they may wake.
+constexpr int kLeastBlasBlock = 96;
+constexpr int kPanelRows = 64;
 
 // Calls f(length), with a constant for the shortest loops, whose set-up would outlast them.
 template <typename F>
@@ -61,9 +62,9 @@ struct Factor {
   // The entries of U in row `top + a`, where a block begins at `top`.
   int length(int top, int a) const { return std::min({reach, 2 * m - 1 - a, n - 1 - top - a}); }
 
-  // Large blocks' rows are spaced so that those of one block are a matrix.
-  Matrix<T> block(int top, int left, int columns) const {
-    return {row(top) + left, rows(top), columns, pitch - 1, 1};
+  // With large blocks, rows are spaced so that a window on the band is a matrix.
+  Matrix<T> window(int top, int left, int rows, int columns) const {
+    return {row(top) + left, rows, columns, pitch - 1, 1};
   }
 
   void fail() const {
@@ -118,14 +119,18 @@ bool eliminate_rows(const Factor<T>& f, int top) {
   return succeeds;
 }
 
+// A few rows of the block at a time, as in LAPACK's pbtrf.
 template <typename T>
-bool eliminate_block(const Factor<T>& f, int top) {
-  const Matrix<T> l = f.block(top, 0, f.rows(top)).transposed();
-  if (potrf(l) != 0) return false;
-  if (const int next = top + f.m; next < f.n) {
-    const Matrix<T> coupling = f.block(top, f.m, f.rows(next));
-    trsm(l, Triangle::kLower, /*unit_diagonal=*/false, coupling);
-    syrk(coupling.transposed(), f.block(next, 0, f.rows(next)).transposed());
+bool eliminate_panels(const Factor<T>& f, int top) {
+  for (int first = 0; first < f.rows(top); first += kPanelRows) {
+    const int rows = std::min(kPanelRows, f.rows(top) - first), at = top + first;
+    const Matrix<T> l = f.window(at, 0, rows, rows).transposed();
+    if (potrf(l) != 0) return false;
+    if (const int rest = f.length(top, first + rows - 1); rest > 0) {
+      trsm(l, Triangle::kLower, /*unit_diagonal=*/false, f.window(at, rows, rows, rest));
+      syrk(f.window(at, rows, rows, rest).transposed(),
+           f.window(at + rows, 0, rest, rest).transposed());
+    }
   }
   for (int a = 0; a < f.rows(top); ++a) {
     T* row = f.row(top + a);
@@ -137,12 +142,34 @@ bool eliminate_block(const Factor<T>& f, int top) {
   return true;
 }
 
+// A tridiagonal matrix is one serial chain, which these two keep in registers.
+template <typename T>
+bool factor_tridiagonal(const Factor<T>& f, const Matrix<T>& diagonal, const Matrix<T>& below) {
+  T taken = 0;
+  for (int i = 0; i < f.n; ++i) {
+    const T pivot = diagonal(i, 0) - taken, beside = i + 1 < f.n ? below(i, 0) : 0;
+    if (!is_sound(pivot)) return false;
+    taken = beside * (f.row(i)[1] = beside / pivot);
+    f.reciprocals[i] = std::sqrt(f.row(i)[0] = 1 / pivot);
+  }
+  return true;
+}
+
+template <typename T>
+void solve_tridiagonal(const Factor<T>& f, const Matrix<T>& b, T* x) {
+  T last = x[0] = b(0, 0);
+  for (int i = 1; i < f.n; ++i) x[i] = last = b(i, 0) - f.row(i - 1)[1] * last;
+  last = 0;
+  for (int i = f.n - 1; i >= 0; --i) x[i] = last = x[i] * f.row(i)[0] - f.row(i)[1] * last;
+}
+
 template <typename T>
 bool cholesky(const Factor<T>& f, bool has_blocks, const Matrix<T>& a, const Matrix<T>& below) {
+  if (f.reach == 1) return factor_tridiagonal(f, a, has_blocks ? below : a.block(0, 1, f.n, 1));
   load_block(f, has_blocks, a, below, 0);
   for (int top = 0; top < f.n; top += f.m) {
     load_block(f, has_blocks, a, below, top + f.m);
-    if (!(f.m < kLeastBlasBlock ? eliminate_rows(f, top) : eliminate_block(f, top))) return false;
+    if (!(f.m < kLeastBlasBlock ? eliminate_rows(f, top) : eliminate_panels(f, top))) return false;
   }
   return true;
 }
@@ -203,6 +230,7 @@ bool qr(const Factor<T>& f, const Band& band, const Matrix<T>& rows, const Matri
 template <typename T>
 void solve(const Factor<T>& f, const Matrix<T>& b, const Matrix<T>& x) {
   const int k = static_cast<int>(x.columns);
+  if (f.reach == 1 && k == 1) return solve_tridiagonal(f, b, x.data);
   for (int64_t j = 0; j < k; j += 16) {
     for (int64_t i = 0; i < f.n; ++i) {
       for (int64_t c = j; c < std::min<int64_t>(j + 16, k); ++c) x(i, c) = b(i, c);
@@ -266,8 +294,8 @@ void invert(const Factor<T>& f, auto m, const Matrix<T>& z, double* work) {
         gains(i, m + j) = entry(m + j);
       }
     }
-    if (m >= kLeastBlasBlock) trsm(u, Triangle::kUpper, /*unit_diagonal=*/true, gains);
-    for (int i = m - 2; m < kLeastBlasBlock && i >= 0; --i) {
+    if (m > 16) trsm(u, Triangle::kUpper, /*unit_diagonal=*/true, gains);
+    for (int i = m - 2; m <= 16 && i >= 0; --i) {
       for (int j = i + 1; j < m; ++j) subtract_multiple(&gains(i, 0), u(i, j), &gains(j, 0), 2 * m);
     }
     for (int j = 0; j < m; ++j) {

@@ -3,7 +3,7 @@
 #include "cpu/banded.h"
 #include "gpu/banded.h"
 #include "graph/matrix_primitive.h"
-#include "graph/sums.h"
+#include "graph/once.h"
 
 namespace mlx_cholesky {
 namespace {
@@ -145,7 +145,7 @@ mx::array band_of_product(const Band& band, const mx::array& y, const mx::array&
 
 mx::array column_squares(const Band& band, const mx::array& m, mx::Stream s) {
   const auto ones = mx::broadcast_to(mx::array(1.0, m.dtype()), {m.shape(-2), 1}, s);
-  return band_transpose_times(band, mx::square(mx::stop_gradient(m, s), s), ones, s);
+  return band_transpose_times(band, once(mx::square, mx::stop_gradient(m, s), s), ones, s);
 }
 
 Banded banded_factor(const Band& band, const Arrays& matrix, mx::Stream s) {

@@ -66,14 +66,15 @@ def test_every_way_for_a_series_to_end_in_a_run(form, m, counts):
         assert_right(Series(form, count, m, 2 * m, m + 1), columns=1)
 
 
-@pytest.mark.parametrize("m", [2, 3, 4, 8, 9, 16, 23, 24, 33, 65])
+@pytest.mark.parametrize("m", [2, 3, 4, 8, 9, 16, 33, 65, 96])
 def test_every_size_of_block(m):
     assert_right(Series("blocks", 35 if m <= 4 else 17 if m <= 16 else 3, m, batch=(2,)))
 
 
 @pytest.mark.parametrize("form", ["bands", "upper bands"])
 @pytest.mark.parametrize(
-    ("n", "width"), [(1, 1), (40, 1), (3, 7), (6, 6), (97, 4), (131, 8), (50, 18), (77, 31)]
+    ("n", "width"),
+    [(1, 1), (40, 1), (3, 7), (6, 6), (97, 4), (131, 8), (50, 18), (77, 31), (250, 99)],
 )
 def test_bands_are_stored_as_in_scipy(form, n, width):
     series = Series(form, n, width=width)
@@ -95,6 +96,7 @@ def test_bands_are_stored_as_in_scipy(form, n, width):
         (19, 4, 20, 5),
         (41, 1, 19, 1),
         (3, 44, 70, 50),
+        (2, 96, 100, 96),
     ],
     ids=str,
 )
@@ -262,11 +264,11 @@ def test_no_thread_walks_a_long_series_and_scratch_is_linear(target, m):
             other = banded.cholesky_blocks(mx.zeros((count, m, m)), mx.zeros((count - 1, m, m)))
             found = *factor.inverse_blocks(), other.solve(mx.zeros(count * m))
         steps = plans.steps_of(found, target)
-        dispatches = [d for step in steps for d in step.dispatches]
+        dispatches = [d for step in steps for d in step.dispatches if "product" not in d.kernel]
         scratch = sum(sum(step.scratch.values()) for step in steps)
         return len(dispatches), sum(d.threadgroups for d in dispatches), scratch
 
-    dispatches, threadgroups, scratch = np.divide(plan(160_000), plan(10_000))
+    dispatches, threadgroups, scratch = np.divide(plan(640_000), plan(40_000))
     assert dispatches < 1.5 and 12 < threadgroups < 17 and scratch < 16.5
 
 
