@@ -195,5 +195,10 @@ TOOLKITS: dict[str, Callable[[], Toolkit]] = {
     "jax": lambda: SeriesWithJax(Jax()),
 }
 
+
+def main() -> int:
+    return jobs.main(JOBS, TOOLKITS, Series, queue=0)
+
+
 if __name__ == "__main__":
-    sys.exit(jobs.main(JOBS, TOOLKITS, Series, queue=0))
+    sys.exit(main())

@@ -76,7 +76,7 @@ def plot(truth: Floats, reports: Floats, mean: Floats, deviation: Floats) -> Non
 
 def main() -> None:
     truth, reports, seen = simulate()
-    given = mx.array(reports), mx.array(seen)
+    given = mx.array(reports), mx.array(seen.tolist())
     logs = learn(*given)
     print(f"sensor noise, learned over true: {float(mx.exp(logs[0])) / SENSOR:.3f}")
     print(f"drift, learned over true: {float(mx.exp(logs[1])) / DRIFT:.3f}")

@@ -1,7 +1,7 @@
 // The three products of a banded M, whose row i has `width` entries from column (i / height) step:
 //   Y = M X,   X = M^T Y,   or M = Y X^T within the band.
-// M's entries beyond X's last row are not read, and are written as zero. With a step of zero M is
-// dense, and the first product can also be Y -= M X. Each entry of the result has one thread.
+// M's entries beyond X's last row are not read, and are written as zero. Each entry of the result
+// has one thread.
 //
 // Budget: 0 KB of threadgroup memory.
 
@@ -21,7 +21,6 @@ struct BandedProductArguments {
   int height;
   int step;
   BandProduct result;
-  bool subtracts;
 };
 
 // Four terms load together. The last stands in for those beyond it.
@@ -69,15 +68,14 @@ METAL_FUNC void banded_product(const device float* a_in, const device float* b_i
   const Task task = take_task(p.batch, p.tasks, group, index);
   if (task.matrix >= p.batch.count) return;
   const Window a = open_window(a_in, p.batch, p.a, task.matrix);
-  const Window b = open_input(b_in, out, p.batch, p.b, task.matrix);
+  const Window b = open_window(b_in, p.batch, p.b, task.matrix);
   const Window c = open_window(out, p.batch, p.c, task.matrix, kRows);
   // The planner makes the number of tasks a multiple of the columns.
   const int col = task.number % c.cols, gap = p.tasks.each / c.cols;
   NO_UNROLL
   for (int row = task.number / c.cols; row < c.rows; row += gap) {
-    const float sum = product_entry<Result>(a, b, p.height, p.step, row, col);
-    device float* at = out + c.offset + row * c.row_stride + col;
-    *at = Result == kTall && p.subtracts ? *at - sum : sum;
+    out[c.offset + row * c.row_stride + col] =
+        product_entry<Result>(a, b, p.height, p.step, row, col);
   }
 }
 

@@ -53,8 +53,8 @@ mx::array band_like(const Band& band, const mx::array& y, const mx::array& x,
                     const mx::array& primal, const mx::array& used, mx::Stream s) {
   if (batch_shape(x) == batch_shape(primal))
     return share_of(used, band_of_product(band, y, x, s), s);
-  const auto [left, right] = merge_like({finite_unless(used, y, s)},
-                                        {transposed(finite_unless(used, x, s), s)}, primal, s);
+  const auto [left, right] =
+      merge_like({share_of(used, y, s)}, {transposed(share_of(used, x, s), s)}, primal, s);
   return band_of_product(band, left.values, transposed(right.values, s), s);
 }
 

@@ -55,7 +55,7 @@ def smoother(n, penalty):
 @pytest.mark.parametrize(
     ("m", "counts"),
     [
-        (1, [*range(1, 10), 11, 12, 31, 32, 33, 127, 128, 129]),
+        (1, [1, 2, 3, 4, 5, 31, 32, 33, 36, 47, 48, 511, 512, 543]),
         (5, [1, 2, 7, 8, 9, 11, 31, 32, 35]),
         (17, [1, 2, 3, 4, 7, 10]),
     ],
@@ -212,10 +212,20 @@ def test_the_variables_may_have_any_units(series):
     assert relative_error(np.array(x) * units[:n, None], want) < TWO_SOLVES
 
 
-@pytest.mark.parametrize("n", [2**15, 2**15 + 13, 2**15 + 15, LONG])
-def test_a_long_system(n):
+@each_kind
+def test_the_range_of_float32(series):
+    power = 0.5 if series.form == "rows" else 1
+    for size in (1e-28, 1e28):
+        assert_right(series, [x * np.float32(size**power) for x in series.inputs()], columns=1)
+    tiny = [to_mlx(x * np.float32(1e-34**power)) for x in series.inputs()]
+    assert all(mx.isnan(result).all() for result in results(series, tiny, columns=1))
+
+
+@pytest.mark.parametrize(("n", "width"), [(LONG, 2), (3 * 2**15 + 40, 4)])
+def test_a_long_system(n, width):
     """From 2^15 blocks on, runs are longer."""
-    bands, b = np.float32([[2.5], [-1]]) + gaussian(2, n) / 100, gaussian(n)
+    bands, b = gaussian(width, n) / 100, gaussian(n)
+    bands[:2] += np.float32([[2.5], [-1]])
     exact, factor = (
         scipy.linalg.cholesky_banded(np.float64(bands), lower=True),
         banded.cholesky(to_mlx(bands)),
@@ -266,10 +276,10 @@ def test_no_thread_walks_a_long_series_and_scratch_is_linear(target, m):
         steps = plans.steps_of(found, target)
         dispatches = [d for step in steps for d in step.dispatches if "product" not in d.kernel]
         scratch = sum(sum(step.scratch.values()) for step in steps)
-        return len(dispatches), sum(d.threadgroups for d in dispatches), scratch
+        return len(dispatches), max(d.threadgroups for d in dispatches), scratch
 
     dispatches, threadgroups, scratch = np.divide(plan(640_000), plan(40_000))
-    assert dispatches < 1.5 and 12 < threadgroups < 17 and scratch < 16.5
+    assert dispatches < 1.5 and 15 < threadgroups < 17 and scratch < 16.5
 
 
 def test_evaluating_a_factor_leaves_its_methods_only_their_own_work():

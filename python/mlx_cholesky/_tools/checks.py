@@ -92,16 +92,19 @@ class SeriesCheck:
         sides = {method: to_mlx(series.right_hand_side(method)) for method in series.methods}
         results = [series.result(method, b, *arrays) for method, b in sides.items()]
         solve = partial(series.result, "solve", sides["solve"])
-        # A solution is homogeneous in the matrix's arrays, which tells what this must be.
-        gradients = mx.vjp(lambda *x: solve(*x), arrays, results[:1])[1]
-        slope = sum((g * to_mlx(x)).sum() for g, x in zip(gradients, inputs, strict=True))
-        return [*results, mx.array(slope) / (-2 if series.form == "rows" else -1)]
+        return [*results, *mx.vjp(lambda *x: solve(*x), arrays, results[:1])[1]]
 
     def error(self, dtype: DTypeLike = np.float32) -> float:
         series, inputs = self.series, self.series.inputs(dtype)
         wanted = [series.reference(m, series.right_hand_side(m), *inputs) for m in series.methods]
-        pairs = zip(self._results(inputs), [*wanted, np.sum(wanted[0] ** 2)], strict=True)
-        return float(np.max([_error(got.flatten(), np.ravel(want)) for got, want in pairs]))
+        found = self._results(inputs)
+        mx.eval(found)
+        errors = [_error(x.flatten(), np.ravel(y)) for x, y in zip(found, wanted, strict=False)]
+        # A solution is homogeneous in the matrix's arrays, which gives the slope along them.
+        gradients = (np.array(gradient).astype(np.float64) for gradient in found[len(wanted) :])
+        slope = sum(np.sum(g * x) for g, x in zip(gradients, inputs, strict=True))
+        degree = -2 if series.form == "rows" else -1
+        return float(np.max([*errors, abs(slope / (degree * np.sum(wanted[0] ** 2)) - 1)]))
 
     def kernels(self, target: str) -> set[str]:
         with mx.stream(mx.cpu):

@@ -6,8 +6,6 @@
 
 #include "plan/banded.h"
 
-#include <cstdlib>
-
 #include "plan/portable/banded_records.h"
 #include "plan/portable/product_records.h"
 
@@ -19,13 +17,13 @@ bool is_small(const Band& band) {
   return band.block() <= kLargestRunBlock;
 }
 
-// Longer runs make fewer levels, but each has a longer serial chain. The factor's layout depends on
-// this, so it is no setting, and takes no account of the batch.
+// Longer runs make fewer levels, but each has a longer serial chain. That chain is all of the time
+// of a level that is too short to fill the GPU. The factor's layout depends on this, so it is no
+// setting, and takes no account of the batch.
 int run_length(int size, int count) {
   if (size > kLargestRunBlock) return 2;
-  int length = count < 1 << 15 ? 4 : size <= 4 ? 16 : 8;
-  if (const char* e = std::getenv(count > 16384 ? "RUN0" : count > 256 ? "RUN1" : "RUN2"))
-    length = std::atoi(e);
+  const int in_short_level = size == 1 ? 16 : size == 2 ? 8 : 4;
+  const int length = count < 1 << 15 ? in_short_level : size <= 4 ? 16 : 8;
   return count < 2 * length ? count + 1 : length;
 }
 
@@ -109,15 +107,10 @@ struct Dense {
              Solve{batch(), each(transposes ? transposed(l) : l), each(b), each(x), transposes});
   }
 
-  // C -= A B. A few columns would leave the dense kernels' tiles nearly empty.
+  // C -= A B.
   void subtract(const Series& a, const Series& b, const Series& c) const {
-    if (count == 0) return;
-    if (c.view.cols > 4 ||
-        a.view.cols > (std::getenv("MV") ? std::atoi(std::getenv("MV")) : 2 * kTile)) {
-      return schedule(plan, Product{batch(), each(a), each(transposed(b)), each(c), each(c), -1});
-    }
-    plan.add(BandedProductArguments{batch(), tasks_of(batch(), c.view.rows * c.view.cols), each(a),
-                                    each(b), each(c), 1, 0, kTall, /*subtracts=*/true});
+    if (count > 0)
+      schedule(plan, Product{batch(), each(a), each(transposed(b)), each(c), each(c), -1});
   }
 
   void copy(const Series& a, const Series& c) const {
