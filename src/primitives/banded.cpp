@@ -314,9 +314,12 @@ mx::array banded_least_squares(const Banded& f, const mx::array& b, mx::Stream s
   // Steps are measured in the columns' units. B's size counts too, for an X that is nearly zero.
   const auto excess =
       mx::subtract(mx::square(scaled(step, 1 / kLargestLastStep, s), s), mx::square(x, s), s);
-  const auto total =
-      sum_along(combine(mx::multiply, excess, column_squares(f.band, m, s), s), -2, s);
-  const auto fails = combine(mx::greater, total, sum_along(mx::square(y, s), -2, s), s);
+  const auto squares = f.squares ? *f.squares : column_squares(f.band, m, s);
+  const auto total = [s](const mx::array& terms) {
+    return transposed(row_sums(transposed(terms, s), s), s);
+  };
+  const auto fails = combine(mx::greater, total(combine(mx::multiply, excess, squares, s)),
+                             total(mx::square(y, s)), s);
   const mx::array nan(std::numeric_limits<double>::quiet_NaN(), x.dtype());
   return LeastSquares::attach(f, {b}, mx::where(fails, nan, x, s), s);
 }
@@ -324,7 +327,7 @@ mx::array banded_least_squares(const Banded& f, const mx::array& b, mx::Stream s
 mx::array banded_log_determinant(const Banded& f, mx::Stream s) {
   const int last = f.factor.shape(-2) - 1;
   const auto logs = mx::log(cropped(f.factor, -2, last, last + 1, s), s);
-  return LogDeterminant::attach(f, {}, scaled(sum_along(logs, -1, s), -2, s), s);
+  return LogDeterminant::attach(f, {}, scaled(row_sums(logs, s), -2, s), s);
 }
 
 mx::array banded_inverse(const Banded& f, mx::Stream s) {

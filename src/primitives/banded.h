@@ -1,6 +1,8 @@
 // Banded matrices. The kernels give the values, and the derivatives are in closed form.
 #pragma once
 
+#include <optional>
+
 #include "common/band.h"
 #include "graph/shapes.h"
 
@@ -11,6 +13,7 @@ struct Banded {
   Band band;
   Arrays matrix;  // as the band's form says
   mx::array factor;
+  std::optional<mx::array> squares;  // of each column of M, added up, where they are at hand
 };
 
 Banded banded_factor(const Band& band, const Arrays& matrix, mx::Stream s);

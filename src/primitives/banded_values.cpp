@@ -149,8 +149,10 @@ mx::array column_squares(const Band& band, const mx::array& m, mx::Stream s) {
 }
 
 Banded banded_factor(const Band& band, const Arrays& matrix, mx::Stream s) {
-  const auto other = band.form == Band::kRows ? column_squares(band, matrix[0], s) : matrix.back();
-  return {band, matrix, Elimination::of(Elimination::kFactor, band, {matrix[0], other}, s)};
+  const auto squares =
+      band.form == Band::kRows ? std::optional(column_squares(band, matrix[0], s)) : std::nullopt;
+  const Arrays inputs{matrix[0], squares.value_or(matrix.back())};
+  return {band, matrix, Elimination::of(Elimination::kFactor, band, inputs, s), squares};
 }
 
 mx::array solve_value(const Banded& f, const mx::array& b, mx::Stream s) {
