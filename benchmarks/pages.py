@@ -20,7 +20,7 @@ from mlx_cholesky._tools.cases import Case, cases
 from records import Row, Run, ratio
 from report import TITLES, milliseconds, number, table
 
-PAGES = ("README.md", "docs/performance.md", "docs/accuracy.md")
+PAGES = ("README.md", "docs/performance.md", "docs/accuracy.md", "docs/banded.md")
 BLOCK = re.compile(r"(<!-- results: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 TARGETS = {"ours": "hopper", "ampere": "ampere", "portable": "metal"}
@@ -151,9 +151,9 @@ BLOCKS: dict[str, dict[str, Callable[[Path], str]]] = {
         "yardsticks": yardsticks,
         "losses": losses,
     },
-    "jobs.json": {
-        "jobs-setup": setup,
-        "jobs": lambda path: jobs.as_table(Run.load(path)),
+    **{
+        f"{name}.json": {f"{name}-setup": setup, name: lambda path: jobs.as_table(Run.load(path))}
+        for name in ("jobs", "series", "series-cpu")
     },
     "cpu.json": {"cpu-setup": setup, "cpu": cpu},
     "accuracy.json": {

@@ -25,7 +25,10 @@ Arrays add_in_slices(const std::shared_ptr<mx::Primitive>& node, const Arrays& i
     Arrays slices;
     for (const mx::array& input : inputs) {
       const mx::array x = with_axes(input, 0, ndim - rank(input), s);
-      slices.push_back(mx::take(x, x.shape(axis) == 1 ? 0 : index, axis, s));
+      mx::Shape start(ndim, 0), stop = x.shape();
+      start[axis] = x.shape(axis) == 1 ? 0 : index;
+      stop[axis] = start[axis] + 1;
+      slices.push_back(mx::squeeze(mx::slice(x, start, stop, s), axis, s));
     }
     const Arrays results = add_in_slices(node, slices, dtypes);
     for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push_back(results[i]);

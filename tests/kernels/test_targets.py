@@ -119,7 +119,7 @@ EXACT = [
 
 
 @pytest.mark.skipif(BACKEND != "emulator", reason="only the emulator counts multiply-adds")
-@pytest.mark.parametrize("case", [c.case for c in checks.all_checks("metal")] + EXACT, ids=str)
+@pytest.mark.parametrize("case", [c.case for c in checks.dense_checks("metal")] + EXACT, ids=str)
 def test_the_records_count_the_multiply_adds_that_run(case):
     count = ctypes.CDLL(_ext.__file__).emulator_multiply_adds
     count.restype = ctypes.c_uint64

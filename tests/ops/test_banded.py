@@ -135,10 +135,10 @@ def test_batch_axes_broadcast(m):
     assert relative_error(x, series.reference("solve", b, diagonal, below)) < TWO_SOLVES
 
 
-@pytest.mark.parametrize("axes", [8, 9])
-def test_more_batch_axes_than_the_kernels_have_room_for(axes):
-    """Large blocks need an axis for themselves. No two of these merge."""
-    series, batch = Series("blocks", 2, 17), (2, 1) * 5
+@pytest.mark.parametrize(("axes", "count"), [(8, 2), (9, 2), (9, 1)])
+def test_more_batch_axes_than_the_kernels_have_room_for(axes, count):
+    """Large blocks need an axis for themselves. No two of these merge. One block has none below."""
+    series, batch = Series("blocks", count, 17), (2, 1) * 5
     inputs = replace(series, batch=batch[:axes]).inputs()
     b = gaussian(*batch[1 : axes + 1], 17 * series.count, 1)
     x = series.factor(*map(to_mlx, inputs)).solve(to_mlx(b))

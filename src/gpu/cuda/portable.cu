@@ -1,5 +1,6 @@
 // The Metal kernels' entry points as CUDA kernels.
 
+#include <algorithm>
 #include <string_view>
 #include <utility>
 
@@ -9,6 +10,12 @@
 namespace mlx_cholesky::cuda {
 
 namespace {
+
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+constexpr int kMostResident = 2048;
+#else
+constexpr int kMostResident = 1024;  // Every card's multiprocessor holds as many.
+#endif
 
 // The threads that must fit a multiprocessor, which caps the registers. Kernels in the serial chain
 // of a large matrix want registers, and those for batches want many threads. The first
@@ -21,6 +28,18 @@ constexpr int resident_threads(std::string_view name) {
       {"potf2", 768},
       {"solve_medium", 768},
       {"medium", 640},
+      {"solve_tiny", 1536},
+      {"any_entry", 1536},
+      {"drop_unused", 1536},
+      {"gemm_thin_1_4", 2048},
+      {"gemm_thin_1_8", 1536},
+      {"gemm_thin_4", 1024},
+      {"gram_8", 1024},
+      {"gram_16", 768},
+      {"gram_24", 640},
+      {"gram_32", 512},
+      {"gram_40", 512},
+      {"gemm_small_24", 640},
       {"gemm_small_32", 512},
       {"gemm_small", 1024},
       {"pivoted_small", 512},
@@ -37,7 +56,8 @@ constexpr int resident_threads(std::string_view name) {
       {"trsm_narrow", 256},
   };
   for (const auto& [kernel, threads] : kUnusual) {
-    if (name.substr(name.find('_') + 1).starts_with(kernel)) return threads;
+    if (name.substr(name.find('_') + 1).starts_with(kernel))
+      return std::min(threads, kMostResident);
   }
   return 384;
 }

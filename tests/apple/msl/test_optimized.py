@@ -50,7 +50,7 @@ def test_a_whole_product_step_is_four_loads(examined):
 
 
 def test_four_threadgroups_share_a_core(examined):
-    for kernel in variants(examined, "gemm|syrk|trailing|potf2|trsm_(?!narrow)"):
+    for kernel in variants(examined, "gemm_(?!thin)|syrk|trailing|potf2|trsm_(?!narrow)"):
         assert 0 < kernel.threadgroup_bytes <= 15 * 1024
 
 
