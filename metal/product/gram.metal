@@ -34,7 +34,7 @@ METAL_FUNC constexpr int slices_for(int width) {
   return width <= 8 ? 4 : width <= 16 ? 2 : 1;
 }
 
-constant constexpr int kGramFloats = kSmallSimdgroups * kMostGramRows * kSlice;
+constant constexpr int kGramFloats = int(kSmallSimdgroups) * kMostGramRows * kSlice;
 
 using Fragment = mlx::steel::BaseMMAFrag<float, 8, 8>;
 
