@@ -17,17 +17,31 @@ bool is_finite(const Matrix<T>& a) {
   return true;
 }
 
-// Factors in place, once the diagonal has grown by the fraction `shift`. A zero pivot over a zero
-// column, both to within rounding, gives a zero column. Returns the pivot that failed, or zero.
+// The roots of the diagonal, and for each row the sum of its squared correlations.
 template <typename T>
-int64_t factor_with_zero_columns(const Matrix<T>& l, T shift, T* roots) {
+void measure_rows(const Matrix<T>& a, T* roots, T* squares) {
+  for (int64_t k = 0; k < a.rows; ++k) {
+    roots[k] = std::sqrt(std::max(a(k, k), T{0}));
+    squares[k] = 1;
+  }
+  for (int64_t j = 0; j < a.rows; ++j) {
+    for (int64_t i = j + 1; i < a.rows; ++i) {
+      const T bound = roots[i] * roots[j];
+      const T correlation = bound > 0 ? a(i, j) / bound : 0;
+      squares[i] += correlation * correlation;
+      squares[j] += correlation * correlation;
+    }
+  }
+}
+
+// Factors in place, once each diagonal entry has grown by the fraction `shift(row)`. A zero pivot
+// over a zero column, both to within rounding, gives a zero column. Returns the pivot that failed,
+// or zero.
+template <typename T, typename Shift>
+int64_t factor_with_zero_columns(const Matrix<T>& l, const T* roots, Shift shift) {
   constexpr T kEpsilon = std::numeric_limits<T>::epsilon();
   const int64_t n = l.rows;
-  const T slack = std::max(chol::pivot_slack(1, kEpsilon), shift);
-  for (int64_t k = 0; k < n; ++k) {
-    roots[k] = std::sqrt(std::max(l(k, k), T{0}));
-    l(k, k) += shift * l(k, k);
-  }
+  for (int64_t k = 0; k < n; ++k) l(k, k) += shift(k) * l(k, k);
   for (int64_t j = 0; j < n; ++j) {
     // As in a recursion by halves, the last `width` columns are taken off the next so many.
     if (const int64_t width = j & -j) {
@@ -39,6 +53,7 @@ int64_t factor_with_zero_columns(const Matrix<T>& l, T shift, T* roots) {
              l.block(j + next, j, rest, next));
       }
     }
+    const T slack = std::max(chol::pivot_slack(1, kEpsilon), shift(j));
     bool is_zero = l(j, j) <= kEpsilon * roots[j] * roots[j];
     for (int64_t i = j; i < n && is_zero; ++i)
       is_zero = std::abs(l(i, j)) <= slack * roots[i] * roots[j];
@@ -51,16 +66,21 @@ int64_t factor_with_zero_columns(const Matrix<T>& l, T shift, T* roots) {
 }
 
 // Without pivoting, a small pivot can magnify the rounding of a semi-definite matrix until a later
-// one is far below zero. Growing the diagonal, by no more than its slack, prevents that.
+// one is far below zero. Growing the diagonal, by no more than its slack, prevents that. Rounding
+// errors are as large as the entries, so a row with weak correlations needs less of it.
 template <typename T>
-int64_t factor_semidefinite(const Team& team, const Input<T>& a, const Matrix<T>& l, T* roots) {
+int64_t factor_semidefinite(const Team& team, const Input<T>& a, const Matrix<T>& l, T* roots,
+                            T* squares) {
   constexpr T kEpsilon = std::numeric_limits<T>::epsilon();
   const T most = chol::pivot_slack(l.rows, kEpsilon);
-  int64_t info = 0;
-  for (const T shift : {T{0}, std::sqrt(kEpsilon * most), most}) {
-    info = factor_with_zero_columns(a.load(team, l), shift, roots);
-    if (info == 0) break;
-  }
+  const auto usual = [&](int64_t k) {
+    return std::min(most, std::sqrt(kEpsilon * most * squares[k]) / 3);
+  };
+  const Matrix<T> first = a.load(team, l);
+  measure_rows(first, roots, squares);
+  int64_t info = factor_with_zero_columns(first, roots, [](int64_t) { return T{0}; });
+  if (info) info = factor_with_zero_columns(a.load(team, l), roots, usual);
+  if (info) info = factor_with_zero_columns(a.load(team, l), roots, [&](int64_t) { return most; });
   info == 0 ? a.store(team, l) : assign_nan(l, Triangle::kLower);
   return info;
 }
@@ -72,14 +92,17 @@ void retry_factor(const mx::array& a, mx::array& l, mx::array& info, mx::Stream 
   with_element_type(l, [&]<typename T>(T) {
     const Stack<T> as(a, l), ls(l);
     const Stack<int32_t> codes(info, l);
-    T* roots = Scratch(stream).vector<T>(l.shape(-1));
+    Scratch scratch(stream);
+    T* roots = scratch.vector<T>(l.shape(-1));
+    T* squares = scratch.vector<T>(l.shape(-1));
     mx::cpu::get_command_encoder(stream).dispatch([=] {
       for (int64_t i = 0; i < ls.size(); ++i) {
         // A broadcast view repeats its matrices. Those that have had their try are not positive.
         int32_t& code = codes[i](0, 0);
         if (code <= 0) continue;
         const bool needs_try = std::isnan(ls[i](0, 0)) && is_finite(as[i]);
-        code = needs_try ? -factor_semidefinite(Team(thread_limit()), Input<T>(as[i]), ls[i], roots)
+        code = needs_try ? -factor_semidefinite(Team(thread_limit()), Input<T>(as[i]), ls[i], roots,
+                                                squares)
                          : 0;
       }
     });

@@ -199,7 +199,7 @@ class TestByDefault:
                 mx.linalg.cholesky(a)
 
     @pytest.mark.parametrize("transform", [lambda f: f, mx.compile, mx.vmap])
-    @pytest.mark.parametrize("n", [3, 40, LARGE])
+    @pytest.mark.parametrize("n", [3, 40, 150, 1600])
     @pytest.mark.parametrize("dtype", [np.float32, np.float64])
     def test_a_semi_definite_matrix_gets_a_valid_factor(self, n, dtype, transform):
         index, upper = np.arange(n), n == 40
@@ -210,6 +210,7 @@ class TestByDefault:
                 1e-32 * (np.eye(n) + 1),
                 gram(gaussian(n, max(n // 8, 1), dtype=np.float64)),
                 np.exp(-(np.subtract.outer(index, index) ** 2) / n**2),
+                np.exp(-(np.subtract.outer(index, index) ** 2) / (n / 10) ** 2),
             ]
         ).astype(dtype)
         with mc.patch():
