@@ -222,24 +222,27 @@ def main(
     jobs: list[Job] = JOBS,
     toolkits: Mapping[str, Callable[[], Toolkit]] = TOOLKITS,
     reference: type[Toolkit] = Toolkit,
-    queue: int = 4,
 ) -> int:
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     add = parser.add_argument
     add("--contenders", nargs="+", choices=toolkits, default=["ours"])
     add("--only", default="", metavar="TEXT", help="the jobs with this in their names")
     add("--shrink", type=int, default=1, help="divide the long axes by this, for a small machine")
+    add("--queue", type=int, default=0, metavar="CALLS", help="time this many calls in flight")
     add("--json", type=Path, metavar="FILE", help="write the results")
     arguments = parser.parse_args()
+    if arguments.queue < 0:
+        parser.error("--queue cannot be negative")
     kits = {name: toolkits[name]() for name in arguments.contenders}
     ours = ("ours", *OTHER_TARGETS)
     versions = {"mlx" if name in ours else name: kit.library.version for name, kit in kits.items()}
-    run = Run(versions=versions, queue=queue)
+    run = Run(versions=versions, queue=arguments.queue)
     for job in (job for job in jobs if arguments.only in job.name):
         print(job.name, file=sys.stderr, flush=True)
         entries = [entry(job, name, kit) for name, kit in kits.items() if name in ours + job.peers]
         problem = Prepared(job, arguments.shrink, reference(Library()))
-        run.rows.append(Row("jobs", job.name, measure(problem, entries, Rules(SECONDS, queue))))
+        timings = measure(problem, entries, Rules(SECONDS, run.queue))
+        run.rows.append(Row("jobs", job.name, timings))
         if arguments.json:
             run.save(arguments.json)
     print(markdown(run, as_table(run)))

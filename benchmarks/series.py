@@ -197,7 +197,7 @@ TOOLKITS: dict[str, Callable[[], Toolkit]] = {
 
 
 def main() -> int:
-    return jobs.main(JOBS, TOOLKITS, Series, queue=0)
+    return jobs.main(JOBS, TOOLKITS, Series)
 
 
 if __name__ == "__main__":

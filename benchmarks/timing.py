@@ -86,7 +86,7 @@ class Entry:
 def measure(problem: Checked, entries: list[Entry], rules: Rules) -> dict[str, Timing]:
     _warm_up(problem, entries)
     _take_turns(entries, rules, calls=0)
-    if 0 < rules.queue * problem.result_bytes <= MOST_QUEUED_BYTES:
+    if rules.queue and rules.queue * problem.result_bytes <= MOST_QUEUED_BYTES:
         short = [e for e in _running(entries) if min(e.lone) < LONGEST_QUEUED_SECONDS]
         for entry in short:
             with entry.reporting_failure():

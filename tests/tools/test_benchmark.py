@@ -119,13 +119,15 @@ def test_whole_jobs_are_timed_and_their_check_can_fail(monkeypatch, tmp_path):
     monkeypatch.setattr(jobs, "SECONDS", 0.001)
     monkeypatch.setattr("timing.MIN_TIMES", 1)
     if BACKEND == "cpu":  # the emulator would take minutes
-        monkeypatch.setattr(sys, "argv", arguments)
-        assert not jobs.main(queue=1)
+        monkeypatch.setattr(sys, "argv", [*arguments, "--queue", "1"])
+        monkeypatch.setattr("timing.LONGEST_QUEUED_SECONDS", float("inf"))
+        assert not jobs.main()
         rows = json.loads((tmp_path / "jobs.json").read_text())["rows"]
-        assert [row["timings"]["ours"]["ms"] > 0 for row in rows] == [True] * len(jobs.JOBS)
+        for time in ("ms", "queued_ms"):
+            assert [row["timings"]["ours"][time] > 0 for row in rows] == [True] * len(jobs.JOBS)
     monkeypatch.setattr(sys, "argv", [*arguments, "--only", "ridge"])
     monkeypatch.setattr("toolkits.Ours.gram", lambda _, x: 1.01 * mlx_cholesky.gram(x))
-    assert jobs.main(queue=1)
+    assert jobs.main()
     assert "the residual is" in (tmp_path / "jobs.json").read_text()
 
 
