@@ -26,6 +26,11 @@ BLOCK = re.compile(r"(<!-- results: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL
 TARGETS = {"ours": "hopper", "ampere": "ampere", "portable": "metal"}
 HEADLINE = "512 8192 32768 65536x32 solve_triangular:8192/1 gaussian_logpdf:8192"
 PLOTTED = ("core", "large")
+JOB_FILES = {
+    "jobs": "Whole jobs on `hopper`",
+    "series": "Long series on `hopper`",
+    "series-cpu": "Long series on a CPU stream",
+}
 
 
 def _speedup(value: float | None) -> str:
@@ -96,6 +101,18 @@ def yardsticks(path: Path) -> str:
     return text
 
 
+def _lost(title: str, speedups: dict[str, float]) -> str:
+    lost = [f"{case} {speedup:.2f}" for case, speedup in speedups.items() if speedup < 1]
+    listed = "; ".join(lost) or f"the least speed-up is {min(speedups.values()):.2f}"
+    return f"- {title}, {len(lost)} of {len(speedups)}: {listed}."
+
+
+def lost_jobs(title: str, path: Path) -> str:
+    run = Run.load(path)
+    speedups = {str(row.case): row.speedup("ours", run.queue > 0) for row in run.rows}
+    return _lost(title, {case: speedup for case, speedup in speedups.items() if speedup})
+
+
 def losses(path: Path) -> str:
     rows = _distinct(Run.load(path))
 
@@ -112,11 +129,8 @@ def losses(path: Path) -> str:
     }
     lines = []
     for title, compare in comparisons.items():
-        speedups = {row.case: speedup for row in rows if (speedup := compare(row))}
-        lost = [f"`{case}` {speedup:.2f}" for case, speedup in speedups.items() if speedup < 1]
-        if speedups:
-            listed = ", ".join(lost) or f"the least speed-up is {min(speedups.values()):.2f}"
-            lines.append(f"- {title}: {len(lost)} of {len(speedups)} cases; {listed}.")
+        if speedups := {f"`{row.case}`": speedup for row in rows if (speedup := compare(row))}:
+            lines.append(_lost(title, speedups))
     lines += [
         f"- `{name}` failed on `{row.case}`: {timing.failed}."
         for row in rows
@@ -152,8 +166,12 @@ BLOCKS: dict[str, dict[str, Callable[[Path], str]]] = {
         "losses": losses,
     },
     **{
-        f"{name}.json": {f"{name}-setup": setup, name: lambda path: jobs.as_table(Run.load(path))}
-        for name in ("jobs", "series", "series-cpu")
+        f"{name}.json": {
+            name: lambda path: jobs.as_table(Run.load(path)),
+            f"{name}-setup": setup,
+            f"{name}-losses": partial(lost_jobs, title),
+        }
+        for name, title in JOB_FILES.items()
     },
     "cpu.json": {"cpu-setup": setup, "cpu": cpu},
     "accuracy.json": {

@@ -45,6 +45,8 @@ def test_new_results_reach_the_pages(tmp_path):
     ]
     run = {"command": "c", "hardware": "h", "backend": "cuda", "versions": {}, "notes": []}
     (results / "gpu.json").write_text(json.dumps(run | {"queue": 8, "rows": rows}))
+    jobs = [rows[0] | {"case": "lost"}, rows[1] | {"case": "won"}]
+    (results / "jobs.json").write_text(json.dumps(run | {"queue": 0, "rows": jobs}))
     run_script("accuracy.py", "--sizes", "50", "--json", results / "accuracy.json")
     errors = json.loads((results / "accuracy.json").read_text())["rows"][0]["errors"]
     assert len(errors) >= 2 and all(1e-8 < each["backward"] < 1e-6 for each in errors.values())
@@ -56,6 +58,7 @@ def test_new_results_reach_the_pages(tmp_path):
     assert r"| `8192` | 30.0\* | 270.0\* PyTorch | 9.00 | 9.00 |" in page
     assert "| geometric mean | | | 6.00 |" in page
     assert "| `cholesky_update:8192/64` | `8192` | 0.50 |" in page
-    assert "a lone call, to the best peer: 1 of 3 cases; `512` 0.50." in page
+    assert "a lone call, to the best peer, 1 of 3: `512` 0.50." in page
+    assert "Whole jobs on `hopper`, 1 of 2: lost 0.50." in page
     assert "GP, n = 50, noise 1e-5" in (tmp_path / "docs" / "accuracy.md").read_text()
     assert (tmp_path / "docs" / "speedups.png").read_bytes().startswith(b"\x89PNG")
