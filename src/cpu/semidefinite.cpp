@@ -66,13 +66,15 @@ int64_t factor_with_zero_columns(const Matrix<T>& l, const T* roots, Shift shift
 }
 
 // Without pivoting, a small pivot can magnify the rounding of a semi-definite matrix until a later
-// one is far below zero. Growing the diagonal, by no more than its slack, prevents that. Rounding
-// errors are as large as the entries, so a row with weak correlations needs less of it.
+// one is far below zero. Growing the diagonal, by no more than its slack, prevents that.
 template <typename T>
 int64_t factor_semidefinite(const Team& team, const Input<T>& a, const Matrix<T>& l, T* roots,
                             T* squares) {
   constexpr T kEpsilon = std::numeric_limits<T>::epsilon();
   const T most = chol::pivot_slack(l.rows, kEpsilon);
+  // Rounding errors scale with the entries, so the second try grows each row by sqrt(n) eps / 3
+  // times the norm of its correlations. The 3 is empirical: it suffices for most kernel
+  // and Gram matrices, and the last try takes the rest.
   const auto usual = [&](int64_t k) {
     return std::min(most, std::sqrt(kEpsilon * most * squares[k]) / 3);
   };
